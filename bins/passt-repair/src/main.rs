@@ -1,0 +1,3 @@
+//! Privileged helper that lets passt migrate TCP connections.
+
+fn main() {}

@@ -1,0 +1,3 @@
+//! Networking without privileges for virtual machines.
+
+fn main() {}

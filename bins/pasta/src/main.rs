@@ -1,0 +1,3 @@
+//! Networking without privileges for containers.
+
+fn main() {}

@@ -1,0 +1,3 @@
+//! Changes and inspects a running passt or pasta.
+
+fn main() {}

@@ -1,0 +1,1 @@
+//! ARP, NDP, DHCP and DHCPv6 for one guest: request in, reply out.

@@ -1,0 +1,1 @@
+//! Options, logging and start-up for passt and pasta.

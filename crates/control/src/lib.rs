@@ -1,0 +1,1 @@
+//! The pesto and passt-repair protocols.

@@ -1,0 +1,1 @@
+//! The event loop that joins a guest's link to host sockets.

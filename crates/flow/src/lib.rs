@@ -1,0 +1,1 @@
+//! A bounded table of two-sided flows, with a keyed hash and deadlines.

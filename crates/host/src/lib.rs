@@ -1,0 +1,1 @@
+//! What the host's network looks like, and when it changes.

@@ -1,0 +1,51 @@
+//! Parsing, classification and conversion.
+
+use std::net::SocketAddr;
+
+use passt_inany::{Addr, Endpoint, Family, ParseError, Prefix};
+
+fn addr(text: &str) -> Addr {
+    text.parse().unwrap()
+}
+
+fn prefix(text: &str) -> Prefix {
+    text.parse().unwrap()
+}
+
+#[test]
+fn an_address_has_one_spelling() {
+    for text in ["127.0.0.1", "[127.0.0.1]", "::FFFF:7f00:1"] {
+        assert_eq!(addr(text), Addr::loopback(Family::V4));
+        assert_eq!(addr(text).to_string(), "127.0.0.1");
+    }
+    assert_ne!(addr("0.0.0.0"), addr("::"));
+    assert_eq!("[::1".parse::<Addr>(), Err(ParseError::Addr));
+}
+
+#[test]
+fn classes_hold_for_both_versions() {
+    assert!(addr("127.9.9.9").is_loopback() && addr("::1").is_loopback());
+    assert!(addr("169.254.1.1").is_link_local() && addr("fe80::1").is_link_local());
+    for text in ["0.0.0.0", "::", "224.0.0.1", "ff02::1", "255.255.255.255"] {
+        assert!(!addr(text).is_unicast(), "{text}");
+    }
+}
+
+#[test]
+fn prefixes_stay_within_their_version() {
+    assert!(prefix("0.0.0.0/0").contains(addr("203.0.113.1")));
+    assert!(!prefix("0.0.0.0/0").contains(addr("2001:db8::1")));
+    assert!(!prefix("::/0").contains(addr("203.0.113.1")));
+    assert!(!prefix("192.0.2.7/25").contains(addr("192.0.2.128")));
+    assert_eq!(prefix("192.0.2.7/24").network(), addr("192.0.2.0"));
+    assert_eq!(prefix("::ffff:10.0.0.0/104"), prefix("10.0.0.0/8"));
+    let too_long = "10.0.0.0/33".parse::<Prefix>();
+    assert_eq!(too_long, Err(ParseError::PrefixLen { max: 32 }));
+}
+
+#[test]
+fn a_dual_stack_peer_becomes_plain_ipv4() {
+    let peer: SocketAddr = "[::ffff:192.0.2.1]:80".parse().unwrap();
+    let plain = SocketAddr::from(Endpoint::from(peer));
+    assert_eq!(plain, "192.0.2.1:80".parse().unwrap());
+}

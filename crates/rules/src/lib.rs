@@ -1,0 +1,1 @@
+//! Port forwarding rules, address translation and outbound policy.

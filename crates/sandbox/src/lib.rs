@@ -1,0 +1,1 @@
+//! Namespaces, privileges and seccomp for passt and pasta.

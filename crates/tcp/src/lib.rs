@@ -1,0 +1,1 @@
+//! TCP translation between a guest's segments and a host socket.

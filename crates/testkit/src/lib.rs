@@ -1,0 +1,1 @@
+//! Sealed networks and a stand-in VMM for tests and benchmarks.

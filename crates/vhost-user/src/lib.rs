@@ -1,0 +1,1 @@
+//! A vhost-user network back end: protocol, guest memory and virtqueues.
