@@ -1,1 +1,51 @@
 //! Port forwarding rules, address translation and outbound policy.
+//!
+//! This crate decides where traffic may go and makes no system call: what it
+//! needs to know of the host arrives as a [`HostView`] or as an argument.
+//!
+//! - A [`ForwardTable`] holds the [`Forward`] rules of one [`Direction`]. Every
+//!   rule is checked on its way in, whether it comes from a command line or
+//!   from a socket, so a table is always consistent.
+//! - A [`Translation`] turns the address that a guest asks for into the real
+//!   one, and a peer's address into the one that the guest sees.
+//! - A [`Policy`] judges the *real* destination, so translate first.
+//!
+//! ```
+//! use passt_inany::{Endpoint, Port};
+//! use passt_rules::{Action, Capabilities, Direction, ForwardTable, HostView, Policy, Protocol};
+//!
+//! let ephemeral = Port(32768)..=Port(60999);
+//! let mut table = ForwardTable::new(Direction::Inbound, Capabilities::all());
+//! table.add_spec(Protocol::Tcp, "2222:22", &ephemeral)?;
+//! assert_eq!(table.rules()[0].to_string(), "TCP [*]:2222  =>  22");
+//!
+//! let mut policy = Policy::default();
+//! policy.push(Action::Deny, "lan".parse()?);
+//! let printer = Endpoint::new("192.168.1.9".parse()?, Port(631));
+//! assert!(!policy.allows(Protocol::Tcp, printer, &HostView::default()));
+//! # Ok::<(), Box<dyn std::error::Error>>(())
+//! ```
+
+#![forbid(unsafe_code)]
+#![deny(clippy::unwrap_used, clippy::expect_used, clippy::panic)]
+
+mod error;
+mod forward;
+mod host;
+mod pattern;
+mod policy;
+mod ports;
+mod protocol;
+mod spec;
+mod table;
+mod translate;
+
+pub use error::Error;
+pub use forward::{Direction, Forward};
+pub use host::{HostView, Resolver};
+pub use pattern::Pattern;
+pub use policy::{Action, Policy, Rule};
+pub use ports::PortSet;
+pub use protocol::Protocol;
+pub use table::{Capabilities, ForwardTable};
+pub use translate::{Aliases, Destination, Translation};

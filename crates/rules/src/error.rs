@@ -1,0 +1,72 @@
+//! Why a rule is refused.
+
+use passt_inany::{Addr, ParseError};
+
+use crate::{Forward, ForwardTable, Protocol};
+
+/// Why a forwarding or policy rule is refused.
+///
+/// A message quotes the part at fault. The caller adds the option and its whole value.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[non_exhaustive]
+pub enum Error {
+    /// Not a port or a range of ports.
+    #[error("{0:?} is not a port from 1 to 65535, or a rising range such as 8000-8010")]
+    Ports(String),
+    /// Not an address.
+    #[error("bad address {0:?}: {1}")]
+    Address(String, ParseError),
+    /// Not a name that Linux gives to an interface.
+    #[error("{0:?} is not an interface name: expected 1 to 15 bytes, without spaces or slashes")]
+    Interface(String),
+    /// The two sides of a mapping differ in length.
+    #[error("{0:?} maps ranges of different lengths: make them equal, as in 8000-8002:80-82")]
+    UnequalRanges(String),
+    /// A range holds port 0, runs backwards or runs past port 65535.
+    #[error("{0} needs ports from 1 to 65535, in rising order, on both sides")]
+    OutOfRange(Box<Forward>),
+    /// `none` follows a rule.
+    #[error("\"none\" contradicts the earlier rule {0}: remove one of them")]
+    NoneAfterRule(Box<Forward>),
+    /// Two rules claim the same port.
+    #[error("{new} overlaps {old}: remove one, or leave ports out with ~PORT")]
+    Overlap {
+        /// The rule that is refused.
+        new: Box<Forward>,
+        /// The rule in the table.
+        old: Box<Forward>,
+    },
+    /// The rule to remove is not in the table.
+    #[error("there is no rule {0}: give it exactly as it was added")]
+    Missing(Box<Forward>),
+    /// The table is full.
+    #[error(
+        "more than {} rules in one direction: join ports into ranges",
+        ForwardTable::MAX_RULES
+    )]
+    TooMany,
+    /// The rule needs a protocol that is off.
+    #[error("{0} forwarding is not available: turn {0} on, or remove the rule")]
+    ProtocolOff(Protocol),
+    /// The rule needs an IP version that is off.
+    #[error("{addr} needs {}, which is off: use an {} address", .0.family(), .0.family().other(), addr = .0)]
+    FamilyOff(Addr),
+    /// `auto` where the destination's ports cannot be seen.
+    #[error("\"auto\" works only with pasta: name the ports, or use \"all\"")]
+    AutoOff,
+    /// An interface where listeners cannot be bound to one.
+    #[error("cannot listen on interface {0:?} alone: leave it out")]
+    InterfaceOff(String),
+    /// An outbound rule has an address.
+    #[error("outbound forwarding joins loopback to loopback: leave out the address {0}")]
+    OutboundAddress(Addr),
+    /// The target is a loopback address, which no frame can reach.
+    #[error("the target {0} cannot be reached over the link: see --host-lo-to-ns-lo")]
+    LoopbackTarget(Addr),
+    /// Not the target of a policy rule.
+    #[error("bad target {0:?}: expected any, host, lan, an address, or a range such as 10.0.0.0/8")]
+    Target(String),
+    /// A policy rule gives ICMP a port.
+    #[error("ICMP has no ports: leave them out, or use tcp: or udp:")]
+    IcmpPort,
+}
