@@ -1,1 +1,95 @@
 //! Sealed networks and a stand-in VMM for tests and benchmarks.
+//!
+//! A lab is a set of namespaces with two machines in it and no route out. It has its own
+//! `/run`, `/tmp`, `/dev` and `/etc`, which a test may change freely, an ordinary user, and
+//! copies of the binaries under test. Each test gets its own, so tests run in parallel and
+//! all use the same ports. Nothing needs cleaning up: every process ends with the lab.
+//!
+//! ```text
+//!  Guest ── tap, stream socket or vhost-user ── HOST ──────────────── REMOTE
+//!                                               HOST4  192.0.2.2      GATEWAY4  192.0.2.1
+//!                                               HOST6  2001:db8:1::2  GATEWAY6  2001:db8:1::1
+//!                                                                     FAR4      198.51.100.1
+//!                                                                     FAR6      2001:db8:2::1
+//! ```
+//!
+//! Creating a lab takes root, so such tests are ignored and `cargo xtask test` runs them.
+//! Whatever goes wrong here is a failed test, and so a panic.
+//!
+//! ```no_run
+//! use passt_testkit::*;
+//!
+//! #[test]
+//! #[ignore = "needs root, for a lab"]
+//! fn a_port_is_forwarded() {
+//!     lab(|| {
+//!         let guest = Guest::pasta("-t 8080:80");
+//!         exchange(REMOTE.pair_via((HOST4, 8080), &guest, ("0.0.0.0", 80)), MIB);
+//!     });
+//! }
+//!
+//! on_every_link!(datagrams_are_answered);
+//!
+//! fn datagrams_are_answered(link: Link) {
+//!     let guest = Guest::start(link, "--mtu 1500");
+//!     for far in FAR {
+//!         round_trip(&guest.udp_to((far, 7)), &REMOTE.udp((far, 7)), 100);
+//!     }
+//! }
+//! # fn main() {}
+//! ```
+
+#![expect(
+    clippy::test_attr_in_doctest,
+    reason = "the example shows how to write a test"
+)]
+
+pub mod cache;
+mod dns;
+pub mod frames;
+mod guest;
+mod lab;
+mod net;
+mod network;
+mod old_kernel;
+mod podman;
+mod process;
+mod qemu;
+mod shell;
+mod transfer;
+/// PLACEHOLDER until src/vmm/ is in: replace this whole block with `pub mod vmm;`.
+#[allow(missing_docs)]
+pub mod vmm {
+    #[derive(Debug)]
+    pub struct Vmm;
+    pub enum Driver {
+        Stream,
+        VhostUser,
+        PlainVhostUser,
+    }
+    impl Vmm {
+        pub fn start(_: Driver, _: &std::path::Path, _: &str) -> std::io::Result<Self> {
+            Err(std::io::Error::other("the stand-in VMM is not written yet"))
+        }
+    }
+}
+mod wait;
+mod wire;
+
+pub use dns::Dns;
+pub use frames::Frames;
+pub use guest::{Container, Guest, Link};
+pub use lab::{BIN, BIN_DIR_VARIABLE, SCRATCH, USER, furnish, lab, lab_within, sealed, syslog};
+pub use net::{HOST, Net, REMOTE, any};
+pub use network::{FAR, FAR4, FAR6, GATEWAY4, GATEWAY6, HOST4, HOST6, impair_uplink};
+pub use nix::sys::signal::Signal;
+pub use old_kernel::without_peek_offset;
+pub use podman::Podman;
+pub use process::Process;
+pub use qemu::Qemu;
+pub use shell::{
+    Ran, as_user, daemon, scratch, sh, shell, spawn, spawn_as_user, try_sh, user_shell,
+};
+pub use transfer::*;
+pub use wait::{Attempt, Task, background, eventually, pause, within};
+pub use wire::{Impairment, Wire};

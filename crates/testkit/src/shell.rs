@@ -1,0 +1,111 @@
+//! Shell commands, as root or as the ordinary user. A script stops at its first failure.
+
+use std::os::unix::process::{CommandExt, ExitStatusExt};
+use std::process::{Command, Stdio};
+use std::sync::atomic::{AtomicUsize, Ordering};
+
+use crate::{Process, SCRATCH, USER};
+
+/// A script that has ended and released its output.
+#[derive(Debug)]
+#[must_use]
+pub struct Ran {
+    script: String,
+    /// The exit status, or 128 plus the signal that ended it.
+    pub status: i32,
+    /// What it wrote to standard output.
+    pub stdout: String,
+    /// What it wrote to standard error.
+    pub stderr: String,
+}
+
+impl Ran {
+    /// The standard output of a script that must have succeeded.
+    #[track_caller]
+    pub fn success(self) -> String {
+        let Self {
+            script,
+            status,
+            stdout,
+            stderr,
+        } = self;
+        assert!(
+            status == 0,
+            "`{script}` exited with {status}:\n{stdout}{stderr}"
+        );
+        stdout
+    }
+}
+
+/// Runs a script as root, which must succeed, and returns its standard output.
+#[track_caller]
+pub fn sh(script: &str) -> String {
+    try_sh(script).success()
+}
+
+/// Runs a script as root.
+pub fn try_sh(script: &str) -> Ran {
+    run(&mut shell(script), script)
+}
+
+/// Runs a script as the ordinary user: `as_user("pasta --config-net ip address").success()`.
+pub fn as_user(script: &str) -> Ran {
+    run(&mut user_shell(script), script)
+}
+
+/// Starts one command as root, in the background. Its output joins the test's.
+pub fn spawn(command: &str) -> Process {
+    Process::spawn(&mut shell(&format!("exec {command}")))
+}
+
+/// Starts one command as the ordinary user, in the background.
+pub fn spawn_as_user(command: &str) -> Process {
+    Process::spawn(&mut user_shell(&format!("exec {command}")))
+}
+
+/// Starts `passt` or `pasta`, quietly and as the ordinary user, and returns the daemon once ready.
+#[track_caller]
+pub fn daemon(program: &str, arguments: &str) -> Process {
+    let pid_file = scratch("pid");
+    let ran = as_user(&format!("exec {program} -q --pid {pid_file} {arguments}"));
+    eprint!("{}", ran.stderr);
+    ran.success();
+    Process::from_pid_file(&pid_file)
+}
+
+/// A new path in the scratch folder that ends in `name`.
+pub fn scratch(name: &str) -> String {
+    static COUNT: AtomicUsize = AtomicUsize::new(0);
+    format!("{SCRATCH}/{}-{name}", COUNT.fetch_add(1, Ordering::Relaxed))
+}
+
+/// The command behind [`sh`], for a test that wires it up itself.
+pub fn shell(script: &str) -> Command {
+    crate::lab::assert_inside();
+    let mut command = Command::new("sh");
+    command.args(["-ec", script]).stdin(Stdio::null());
+    command
+}
+
+/// The command behind [`as_user`].
+pub fn user_shell(script: &str) -> Command {
+    let mut command = shell(script);
+    command.uid(USER).gid(USER);
+    command.envs([("HOME", SCRATCH), ("USER", "lab"), ("SHELL", "/bin/sh")]);
+    command
+}
+
+pub(crate) fn run(command: &mut Command, script: &str) -> Ran {
+    let output = command.output().expect("cannot start a shell");
+    Ran {
+        script: script.into(),
+        status: exit_status(output.status),
+        stdout: String::from_utf8_lossy(&output.stdout).into(),
+        stderr: String::from_utf8_lossy(&output.stderr).into(),
+    }
+}
+
+pub(crate) fn exit_status(status: std::process::ExitStatus) -> i32 {
+    let signalled = || status.signal().map(|signal| 128 + signal);
+    status.code().or_else(signalled).expect("it has ended")
+}
