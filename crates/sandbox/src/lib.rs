@@ -1,1 +1,49 @@
 //! Namespaces, privileges and seccomp for passt and pasta.
+//!
+//! A process that parses a guest's traffic should be able to do nothing else.
+//! It opens everything that it will need, then gives up the rest in stages:
+//!
+//! 1. [`close_inherited`] descriptors, before any is opened.
+//! 2. [`Identity::assume`] another user, keeping capabilities for the moment.
+//! 3. Get the right to make namespaces: [`Namespaces::join_user`] or
+//!    [`become_namespace_admin`].
+//! 4. Start other processes: a held [`Command`], the daemon ([`daemonise`]), a
+//!    helper ([`start_helper`]). These refuse to run once there is a second thread.
+//! 5. [`detach`] from the caller's mount, IPC and UTS namespaces.
+//! 6. Start a [`Resident`], the thread that works in the guest's network namespace.
+//! 7. [`empty_root`], [`drop_capabilities`], and [`restrict`] system calls.
+//!
+//! An [`Error`] names the step that failed and, where the system forbade it, the
+//! likely cause and the remedy.
+//!
+//! ```
+//! use passt_sandbox::{Profile, restrict};
+//!
+//! restrict(Profile::Passt)?;
+//! println!("writing still works, but opening a file would end the process");
+//! # Ok::<(), passt_sandbox::Error>(())
+//! ```
+
+#![allow(unsafe_code)]
+
+mod command;
+mod descriptors;
+mod error;
+mod identity;
+mod namespaces;
+mod process;
+mod resident;
+mod root;
+mod seccomp;
+mod syscalls;
+
+pub use command::Command;
+pub use descriptors::{close_inherited, raise_descriptor_limit, reserve_descriptors};
+pub use error::{Error, Result};
+pub use identity::{Identity, Keep, drop_capabilities, is_namespace_admin, is_real_root};
+pub use namespaces::{Namespaces, become_namespace_admin, detach, join_user_namespace};
+pub use process::{Daemon, Launcher, Role, daemonise, open_process, start_helper};
+pub use resident::Resident;
+pub use root::empty_root;
+pub use seccomp::restrict;
+pub use syscalls::Profile;

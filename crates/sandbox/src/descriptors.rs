@@ -1,0 +1,94 @@
+//! The descriptor table: what was inherited, and how far it can grow.
+
+use std::fs::{self, File};
+use std::io;
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, FromRawFd, OwnedFd, RawFd};
+
+use nix::errno::Errno;
+use nix::fcntl::{FcntlArg, fcntl};
+use nix::sys::resource::{Resource, getrlimit, setrlimit};
+
+use crate::error::{Result, Step};
+
+const FIRST_AFTER_STANDARD: RawFd = 3;
+
+/// Closes every descriptor but the standard streams and `keep`, which is returned.
+///
+/// Call this once, before the program opens anything. If `keep` is a standard
+/// stream it is moved, so that neither logging nor daemonising can touch it.
+pub fn close_inherited(keep: Option<RawFd>) -> Result<Option<OwnedFd>> {
+    close_all_but(keep).step("close inherited descriptors")?;
+    keep.map(|fd| adopt(fd).step(format!("use descriptor {fd}")))
+        .transpose()
+}
+
+fn adopt(fd: RawFd) -> io::Result<OwnedFd> {
+    // SAFETY: this only sets a flag, and fails if the descriptor is not open.
+    Errno::result(unsafe { libc::fcntl(fd, libc::F_SETFD, libc::FD_CLOEXEC) })?;
+    if fd >= FIRST_AFTER_STANDARD {
+        // SAFETY: it is open, and nothing in the program has opened anything yet.
+        return Ok(unsafe { OwnedFd::from_raw_fd(fd) });
+    }
+    // SAFETY: it is open, and a standard stream is never closed.
+    let moved = unsafe { BorrowedFd::borrow_raw(fd) }.try_clone_to_owned()?;
+    redirect(fd, &open_null()?)?;
+    Ok(moved)
+}
+
+/// Whoever owned the other descriptors must never use or drop them again.
+pub(crate) fn close_all_but(keep: Option<RawFd>) -> io::Result<()> {
+    let close_range = |first: RawFd, last: RawFd| {
+        // SAFETY: by this function's contract, nothing uses these descriptors again.
+        first > last || unsafe { libc::syscall(libc::SYS_close_range, first, last, 0) } == 0
+    };
+    let gap = keep.unwrap_or(0).max(FIRST_AFTER_STANDARD - 1);
+    if close_range(FIRST_AFTER_STANDARD, gap - 1) && close_range(gap.saturating_add(1), RawFd::MAX)
+    {
+        return Ok(());
+    }
+    // Linux before 5.9.
+    let entries = fs::read_dir("/proc/self/fd")?;
+    let number = |entry: io::Result<fs::DirEntry>| entry.ok()?.file_name().to_str()?.parse().ok();
+    for fd in entries.filter_map(number).collect::<Vec<RawFd>>() {
+        if fd >= FIRST_AFTER_STANDARD && Some(fd) != keep {
+            // SAFETY: as above.
+            unsafe { libc::close(fd) };
+        }
+    }
+    Ok(())
+}
+
+pub(crate) fn open_null() -> io::Result<File> {
+    File::options().read(true).write(true).open("/dev/null")
+}
+
+/// Lets go of the caller's terminal or pipes.
+pub(crate) fn release_standard_streams(null: &File) -> io::Result<()> {
+    (0..FIRST_AFTER_STANDARD).try_for_each(|stream| redirect(stream, null))
+}
+
+fn redirect(stream: RawFd, to: &File) -> io::Result<()> {
+    // SAFETY: the standard stream stays open throughout.
+    Errno::result(unsafe { libc::dup3(to.as_raw_fd(), stream, 0) })?;
+    Ok(())
+}
+
+/// Raises the limit on open descriptors as far as it goes: each flow takes one.
+pub fn raise_descriptor_limit() -> Result<()> {
+    getrlimit(Resource::RLIMIT_NOFILE)
+        .and_then(|(_, most)| setrlimit(Resource::RLIMIT_NOFILE, most, most))
+        .step("raise the limit on open descriptors")
+}
+
+/// Makes room for `count` descriptors now, or as many as are allowed.
+///
+/// Once a process has two threads, the kernel stops it for an RCU grace period,
+/// tens of milliseconds, whenever its descriptor table has to grow.
+pub fn reserve_descriptors(count: u16) {
+    let allowed = getrlimit(Resource::RLIMIT_NOFILE).map_or(0, |(now, _)| now);
+    let last = allowed.min(count.into()) as RawFd - 1;
+    if let Ok(copy) = fcntl(io::stderr().as_fd(), FcntlArg::F_DUPFD_CLOEXEC(last)) {
+        // SAFETY: the descriptor is new, and ours alone.
+        drop(unsafe { OwnedFd::from_raw_fd(copy) });
+    }
+}

@@ -1,0 +1,100 @@
+//! Joining a guest's namespaces, and leaving the caller's.
+
+use std::fs::{self, File};
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+
+use nix::sched::{CloneFlags, setns, unshare};
+
+use crate::error::{DENIED, Result, Step};
+use crate::is_namespace_admin;
+
+/// A guest's network namespace, and the user namespace that gives rights over it.
+#[derive(Debug)]
+pub struct Namespaces {
+    pub(crate) net: Namespace,
+    user: Option<Namespace>,
+}
+
+impl Namespaces {
+    /// Opens namespace files, such as those in `/proc/PID/ns` and `/run/netns`.
+    pub fn open(net: &Path, user: Option<&Path>) -> Result<Self> {
+        let net = Namespace::open(net, "network")?;
+        let user = user.map(Namespace::open_other_user).transpose()?.flatten();
+        Ok(Self { net, user })
+    }
+
+    /// Whether there is a user namespace that is not ours.
+    pub fn has_other_user(&self) -> bool {
+        self.user.is_some()
+    }
+
+    /// Moves the process, which must have one thread, to the user namespace.
+    pub fn join_user(&self) -> Result<()> {
+        self.user.as_ref().map_or(Ok(()), Namespace::join_user)
+    }
+}
+
+/// Moves the process, which must have one thread, to the user namespace at `path`.
+pub fn join_user_namespace(path: &Path) -> Result<()> {
+    Namespace::open_other_user(path)?.map_or(Ok(()), |user| user.join_user())
+}
+
+#[derive(Debug)]
+pub(crate) struct Namespace {
+    file: File,
+    path: PathBuf,
+    kind: &'static str,
+}
+
+impl Namespace {
+    fn open(path: &Path, kind: &'static str) -> Result<Self> {
+        let advice = "Run as the user who owns it";
+        let file = File::open(path)
+            .step(format!("open the {kind} namespace {path:?}"))
+            .map_err(|error| error.advise(DENIED, advice))?;
+        let path = path.to_owned();
+        Ok(Self { file, path, kind })
+    }
+
+    /// `None` if we are in it already: the kernel would refuse to enter it again.
+    fn open_other_user(path: &Path) -> Result<Option<Self>> {
+        let user = Self::open(path, "user")?;
+        let id = |metadata: fs::Metadata| (metadata.dev(), metadata.ino());
+        let ours = fs::metadata("/proc/self/ns/user").map(id).ok();
+        Ok((user.file.metadata().map(id).ok() != ours).then_some(user))
+    }
+
+    fn join_user(&self) -> Result<()> {
+        self.join(CloneFlags::CLONE_NEWUSER)
+    }
+
+    /// Moves the calling thread.
+    pub(crate) fn join_net(&self) -> Result<()> {
+        self.join(CloneFlags::CLONE_NEWNET).map_err(|error| {
+            let advice = "That takes CAP_SYS_ADMIN over it: name the user namespace that owns \
+                          it with --userns, or run as root";
+            error.advise(&[libc::EPERM], advice)
+        })
+    }
+
+    fn join(&self, kind: CloneFlags) -> Result<()> {
+        setns(&self.file, kind)
+            .policed_step(format!("enter the {} namespace {:?}", self.kind, self.path))
+            .map_err(|error| error.advise(&[libc::EINVAL], "It is not a namespace of that kind"))
+    }
+}
+
+/// Gets the right to make namespaces, by making a user namespace if need be.
+pub fn become_namespace_admin() -> Result<()> {
+    if is_namespace_admin() {
+        return Ok(());
+    }
+    unshare(CloneFlags::CLONE_NEWUSER).policed_step("create a user namespace")
+}
+
+/// Leaves the caller's mount, IPC and UTS namespaces. Threads started earlier stay behind.
+pub fn detach() -> Result<()> {
+    unshare(CloneFlags::CLONE_NEWNS | CloneFlags::CLONE_NEWIPC | CloneFlags::CLONE_NEWUTS)
+        .policed_step("create mount, IPC and UTS namespaces")
+}

@@ -1,0 +1,201 @@
+//! The system calls that each kind of process may make, and why.
+
+use libc::*;
+
+/// A kind of process.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Profile {
+    /// passt on a stream socket.
+    Passt,
+    /// passt as a vhost-user back end.
+    VhostUser,
+    /// pasta.
+    Pasta,
+    /// The helper that follows `resolv.conf`.
+    Follower,
+    /// passt-repair, once it is connected.
+    Repair,
+}
+
+impl Profile {
+    pub(crate) fn calls(self) -> impl Iterator<Item = &'static Call> {
+        let groups: &[&[Call]] = match self {
+            Self::Passt => &[RUNTIME, SERVICE],
+            Self::VhostUser => &[RUNTIME, SERVICE, GUEST_MEMORY],
+            Self::Pasta => &[RUNTIME, SERVICE, NAMESPACE],
+            Self::Follower => &[RUNTIME, FOLLOWER],
+            Self::Repair => &[RUNTIME, REPAIR],
+        };
+        groups.iter().copied().flatten()
+    }
+}
+
+pub(crate) struct Call {
+    pub(crate) number: c_long,
+    pub(crate) arguments: Arguments,
+}
+
+/// A condition on the low 32 bits of one argument.
+#[derive(Clone, Copy)]
+pub(crate) enum Arguments {
+    Any,
+    OneOf { index: u8, values: &'static [u32] },
+    Without { index: u8, bits: u32 },
+}
+
+const fn any(number: c_long) -> Call {
+    let arguments = Arguments::Any;
+    Call { number, arguments }
+}
+
+const fn one_of(number: c_long, index: u8, values: &'static [u32]) -> Call {
+    let arguments = Arguments::OneOf { index, values };
+    Call { number, arguments }
+}
+
+const fn without(number: c_long, index: u8, bits: c_int) -> Call {
+    let bits = bits as u32;
+    let arguments = Arguments::Without { index, bits };
+    Call { number, arguments }
+}
+
+const FCNTLS: &[u32] = &[
+    F_GETFD as u32,
+    F_GETFL as u32,
+    F_SETFL as u32,
+    F_DUPFD_CLOEXEC as u32,
+    F_SETPIPE_SZ as u32,
+    F_GETPIPE_SZ as u32,
+    F_GET_SEALS as u32,
+];
+const IOCTLS: &[u32] = &[
+    FIONBIO as u32,
+    FIONREAD as u32,
+    TIOCOUTQ as u32,
+    SIOCOUTQNSD as u32,
+];
+const IP: &[u32] = &[AF_INET as u32, AF_INET6 as u32];
+
+/// What any Rust program needs.
+const RUNTIME: &[Call] = &[
+    // The heap. No memory can be made executable.
+    any(SYS_brk),
+    without(SYS_mmap, 2, PROT_EXEC),
+    any(SYS_mremap),
+    any(SYS_munmap),
+    // Descriptors that are open already.
+    any(SYS_read),
+    any(SYS_write),
+    any(SYS_close),
+    one_of(SYS_fcntl, 1, FCNTLS),
+    // Waiting, and resuming a wait after SIGSTOP.
+    #[cfg(target_arch = "x86_64")]
+    any(SYS_poll),
+    any(SYS_ppoll),
+    any(SYS_restart_syscall),
+    // The time, where the vDSO cannot tell it.
+    any(SYS_clock_gettime),
+    // Keys for hash tables and sequence numbers.
+    any(SYS_getrandom),
+    // Exiting: the standard library first removes its stack overflow handler.
+    any(SYS_sigaltstack),
+    any(SYS_exit_group),
+];
+
+/// What the engine and its main loop need, on any link.
+const SERVICE: &[Call] = &[
+    // The event loop, and polling briefly before it sleeps.
+    any(SYS_epoll_ctl),
+    #[cfg(target_arch = "x86_64")]
+    any(SYS_epoll_wait),
+    any(SYS_epoll_pwait),
+    any(SYS_sched_yield),
+    // A socket for each flow and forwarded port. No new Unix, netlink or packet sockets.
+    one_of(SYS_socket, 0, IP),
+    any(SYS_bind),
+    any(SYS_listen),
+    any(SYS_accept4),
+    any(SYS_connect),
+    any(SYS_shutdown),
+    any(SYS_getsockname),
+    any(SYS_getpeername),
+    any(SYS_getsockopt),
+    any(SYS_setsockopt),
+    // Non-blocking mode, and the lengths of a socket's queues.
+    one_of(SYS_ioctl, 1, IOCTLS),
+    // Traffic, netlink, the control socket and syslog.
+    any(SYS_readv),
+    any(SYS_writev),
+    any(SYS_recvfrom),
+    any(SYS_recvmsg),
+    any(SYS_recvmmsg),
+    any(SYS_sendto),
+    any(SYS_sendmsg),
+    any(SYS_sendmmsg),
+    // Making room in the log file, and cutting a partial record off the capture.
+    any(SYS_pread64),
+    any(SYS_pwrite64),
+    any(SYS_lseek),
+    any(SYS_ftruncate),
+    // Returning idle buffers to the kernel.
+    any(SYS_madvise),
+    // Reading our own limit on descriptors, to say how many are missing.
+    one_of(SYS_prlimit64, 0, &[0]),
+    // Releasing the standard streams when ready.
+    any(SYS_dup3),
+    // Collecting the helper, and the command's status.
+    any(SYS_wait4),
+];
+
+/// What a vhost-user back end adds.
+const GUEST_MEMORY: &[Call] = &[
+    // The size and page size of the files that hold guest memory.
+    any(SYS_fstat),
+    any(SYS_newfstatat),
+    any(SYS_statx),
+    any(SYS_fstatfs),
+    // Surviving SIGBUS when such a file shrinks.
+    any(SYS_rt_sigaction),
+    any(SYS_rt_sigreturn),
+];
+
+/// What pasta adds.
+const NAMESPACE: &[Call] = &[
+    // The loopback bypass.
+    any(SYS_pipe2),
+    any(SYS_splice),
+    // Waking the thread in the namespace, and letting it end.
+    any(SYS_futex),
+    any(SYS_rt_sigprocmask),
+    any(SYS_exit),
+    // Whether the namespace's file still exists, where nothing can notify us.
+    any(SYS_faccessat),
+];
+
+/// What the follower of `resolv.conf` adds.
+const FOLLOWER: &[Call] = &[
+    // Reading, never writing, the file and the links that lead to it.
+    without(SYS_openat, 2, O_WRONLY | O_RDWR | O_CREAT | O_TRUNC),
+    #[cfg(target_arch = "x86_64")]
+    any(SYS_readlink),
+    any(SYS_readlinkat),
+    any(SYS_fstat),
+    any(SYS_newfstatat),
+    any(SYS_statx),
+    any(SYS_lseek),
+    // Learning of changes.
+    any(SYS_inotify_init1),
+    any(SYS_inotify_add_watch),
+    any(SYS_inotify_rm_watch),
+    // Passing them on.
+    any(SYS_sendto),
+];
+
+/// What passt-repair adds.
+const REPAIR: &[Call] = &[
+    // Taking sockets, switching TCP_REPAIR, and answering.
+    any(SYS_recvmsg),
+    one_of(SYS_setsockopt, 2, &[TCP_REPAIR as u32]),
+    any(SYS_sendto),
+];
