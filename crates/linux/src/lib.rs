@@ -4,14 +4,25 @@
 //! it cannot make without allocating, and the types that let safe code pass
 //! memory shared with a guest to the kernel: [`Span`] and [`SpanMut`].
 //!
-//! Every descriptor made here is non-blocking and closed on `exec`. No function
+//! Every socket made here is non-blocking and closed on `exec`. Moving data never
 //! allocates.
 
 #![allow(unsafe_code)]
 #![deny(clippy::unwrap_used, clippy::expect_used, clippy::panic)]
 
+mod datagram;
+mod io;
 mod poll;
+mod rights;
+mod socket;
 mod span;
+mod stream;
+mod tun;
 
-pub use poll::{Event, Interest, Poller, Watcher};
+pub use datagram::{Envelope, IcmpError, Inbox, Received};
+pub use io::{MAX_SPANS, random_bytes, write_spans};
+pub use poll::{Event, Interest, Poller, Watcher, has_hung_up};
+pub use socket::{Socket, SocketKind};
+pub use rights::recv_with_fds;
 pub use span::{Span, SpanMut};
+pub use tun::{open_tap, set_tap_offloads};

@@ -6,6 +6,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use nix::errno::Errno;
+use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 use nix::sys::epoll::{Epoll, EpollCreateFlags, EpollEvent, EpollFlags, EpollTimeout};
 
 bitflags::bitflags! {
@@ -126,4 +127,11 @@ impl Watcher {
         let data = u64::from(self.class) << CLASS_SHIFT | token & TOKEN_MASK;
         EpollEvent::new(EpollFlags::from_bits_truncate(interest.bits()), data)
     }
+}
+
+/// Whether the peer of a stream socket has closed it, even with data left to read.
+pub fn has_hung_up(socket: &impl AsFd) -> bool {
+    // With nothing asked for, only errors and hang-ups are reported.
+    let mut fds = [PollFd::new(socket.as_fd(), PollFlags::empty())];
+    poll(&mut fds, PollTimeout::ZERO) == Ok(1)
 }

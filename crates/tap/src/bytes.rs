@@ -78,6 +78,13 @@ impl<'a> Bytes<'a> {
         spans.fold(0, |done, span| done + span.copy_to(&mut target[done..]))
     }
 
+    /// A copy of the first bytes, as many as `buffer` holds.
+    #[inline]
+    pub fn head(self, buffer: &mut [u8]) -> &[u8] {
+        let len = self.copy_to(buffer);
+        &buffer[..len]
+    }
+
     /// Adds the bytes to a checksum.
     #[allow(unsafe_code)]
     pub fn add_to(self, checksum: &mut Checksum) {

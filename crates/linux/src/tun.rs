@@ -1,0 +1,44 @@
+//! The tap device's ioctls.
+
+use std::fs::{File, OpenOptions};
+use std::io;
+use std::os::fd::AsRawFd;
+use std::os::unix::fs::OpenOptionsExt;
+
+use nix::errno::Errno;
+
+/// Creates or attaches to the tap `name` in the calling thread's network namespace.
+///
+/// Each frame on it follows a virtio-net header of `header_len` bytes.
+pub fn open_tap(name: &str, header_len: usize) -> io::Result<File> {
+    // SAFETY: all zeros is a valid `ifreq`.
+    let mut request: libc::ifreq = unsafe { std::mem::zeroed() };
+    if name.len() >= request.ifr_name.len() {
+        return Err(Errno::ENAMETOOLONG.into());
+    }
+    for (slot, byte) in request.ifr_name.iter_mut().zip(name.bytes()) {
+        *slot = byte as libc::c_char;
+    }
+    request.ifr_ifru.ifru_flags = (libc::IFF_TAP | libc::IFF_NO_PI | libc::IFF_VNET_HDR) as _;
+
+    let mut options = OpenOptions::new();
+    options
+        .read(true)
+        .write(true)
+        .custom_flags(libc::O_NONBLOCK);
+    let tap = options.open("/dev/net/tun")?;
+    let header_len = header_len as libc::c_int;
+    // SAFETY: the request takes an `ifreq`, which it may rewrite.
+    Errno::result(unsafe { libc::ioctl(tap.as_raw_fd(), libc::TUNSETIFF, &raw mut request) })?;
+    // SAFETY: the request reads an `int`.
+    Errno::result(unsafe { libc::ioctl(tap.as_raw_fd(), libc::TUNSETVNETHDRSZ, &header_len) })?;
+    Ok(tap)
+}
+
+/// Tells the kernel which `TUN_F_*` offloads the tap's reader takes.
+pub fn set_tap_offloads(tap: &File, offloads: libc::c_uint) -> io::Result<()> {
+    let offloads = libc::c_ulong::from(offloads);
+    // SAFETY: the request takes its argument by value.
+    Errno::result(unsafe { libc::ioctl(tap.as_raw_fd(), libc::TUNSETOFFLOAD, offloads) })?;
+    Ok(())
+}

@@ -1,0 +1,171 @@
+//! Recording a link's frames in a pcap file.
+
+use std::fs::File;
+use std::io::{self, Seek, SeekFrom};
+use std::time::SystemTime;
+
+use arrayvec::ArrayVec;
+use passt_linux::{Interest, Watcher, write_spans};
+use zerocopy::{Immutable, IntoBytes};
+
+use crate::{Batch, Burst, Bytes, Full, Link, LinkEvent, Offload, Offloads, Shape, Span, SpanMut};
+
+#[derive(IntoBytes, Immutable)]
+#[repr(C)]
+struct FileHeader {
+    magic: u32,
+    version: [u16; 2],
+    reserved: [u32; 2],
+    snap_len: u32,
+    link_type: u32,
+}
+
+/// Ethernet frames with timestamps in microseconds.
+const FILE_HEADER: FileHeader = FileHeader {
+    magic: 0xa1b2_c3d4,
+    version: [2, 4],
+    reserved: [0; 2],
+    snap_len: 1 << 18,
+    link_type: 1,
+};
+
+#[derive(IntoBytes, Immutable)]
+#[repr(C)]
+struct RecordHeader {
+    seconds: u32,
+    microseconds: u32,
+    captured_len: u32,
+    frame_len: u32,
+}
+
+/// A file that only ever holds whole records.
+#[derive(Debug)]
+struct Recorder {
+    file: File,
+    len: u64,
+    failing: bool,
+}
+
+impl Recorder {
+    fn record(&mut self, header: &[u8], rest: Bytes<'_>) {
+        let frame_len = header.len() + rest.len();
+        let kept = rest.take(FILE_HEADER.snap_len as usize - header.len());
+        let kept = || kept.spans().take(Batch::MAX_SPANS - 2);
+        let now = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default();
+        let record = RecordHeader {
+            seconds: now.as_secs() as u32,
+            microseconds: now.subsec_micros(),
+            captured_len: (header.len() + kept().map(Span::len).sum::<usize>()) as u32,
+            frame_len: frame_len as u32,
+        };
+        let headers = [record.as_bytes().into(), header.into()];
+        let spans: ArrayVec<_, { Batch::MAX_SPANS }> = headers.into_iter().chain(kept()).collect();
+        self.append(&spans);
+    }
+
+    fn append(&mut self, spans: &[Span<'_>]) {
+        let len = Bytes::new(spans).len();
+        let written = write_spans(&self.file, spans).and_then(|written| match written == len {
+            true => Ok(()),
+            false => Err(io::ErrorKind::StorageFull.into()),
+        });
+        match written {
+            Ok(()) => self.len += len as u64,
+            Err(error) => {
+                if !std::mem::replace(&mut self.failing, true) {
+                    tracing::warn!("frames are missing from the capture file: {error}");
+                }
+                // A pipe cannot be cut back, but then it was not written to in part either.
+                let _ = self.file.set_len(self.len);
+                let _ = self.file.seek(SeekFrom::Start(self.len));
+            }
+        }
+    }
+}
+
+/// A link whose frames, in both directions, are also written to a pcap file.
+///
+/// Each frame is written at once, so the file can be read while it grows. Frames
+/// are recorded as they cross: offloaded ones are long and have unfinished
+/// checksums. If the disk is full, frames are left out and traffic goes on.
+pub struct Captured {
+    link: Box<dyn Link>,
+    recorder: Recorder,
+}
+
+impl Captured {
+    /// Records `link` in `file`, which is empty.
+    pub fn new(link: Box<dyn Link>, file: File) -> Self {
+        let mut recorder = Recorder {
+            file,
+            len: 0,
+            failing: false,
+        };
+        recorder.append(&[FILE_HEADER.as_bytes().into()]);
+        Self { link, recorder }
+    }
+}
+
+struct CapturedBurst<'a> {
+    burst: &'a mut dyn Burst,
+    recorder: &'a mut Recorder,
+}
+
+impl Burst for CapturedBurst<'_> {
+    fn fill(&mut self, room: &[SpanMut<'_>]) -> usize {
+        self.burst.fill(room)
+    }
+
+    fn seal(&mut self, header: &mut [u8], payload: Bytes<'_>) -> Offload {
+        let offload = self.burst.seal(header, payload);
+        self.recorder.record(header, payload);
+        offload
+    }
+}
+
+impl Link for Captured {
+    fn attach(&mut self, watcher: Watcher) -> io::Result<()> {
+        self.link.attach(watcher)
+    }
+
+    fn on_ready(&mut self, token: u64, ready: Interest) {
+        self.link.on_ready(token, ready);
+    }
+
+    fn receive(&mut self, deliver: &mut dyn FnMut(&Batch<'_>)) -> bool {
+        self.link.receive(&mut |batch| {
+            batch
+                .iter()
+                .for_each(|(frame, _)| self.recorder.record(&[], frame));
+            deliver(batch);
+        })
+    }
+
+    fn offloads(&self) -> Offloads {
+        self.link.offloads()
+    }
+
+    fn send(&mut self, frame: Bytes<'_>, offload: Offload) -> Result<(), Full> {
+        self.link.send(frame, offload)?;
+        self.recorder.record(&[], frame);
+        Ok(())
+    }
+
+    fn send_burst(&mut self, shape: Shape, burst: &mut dyn Burst) -> Result<(), Full> {
+        let recorder = &mut self.recorder;
+        self.link
+            .send_burst(shape, &mut CapturedBurst { burst, recorder })
+    }
+
+    fn flush(&mut self) {
+        self.link.flush();
+    }
+
+    fn next_event(&mut self) -> Option<LinkEvent> {
+        self.link.next_event()
+    }
+
+    fn state_transferred(&mut self, success: bool) {
+        self.link.state_transferred(success);
+    }
+}

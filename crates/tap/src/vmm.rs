@@ -1,0 +1,99 @@
+//! The Unix socket on which one VMM at a time is served.
+
+use std::io;
+use std::os::unix::net::{UnixListener, UnixStream};
+
+use passt_linux::{Interest, Watcher};
+
+/// Where a link's VMM comes from, and its connection while there is one.
+///
+/// The connection is non-blocking and watched, edge-triggered, for reading and
+/// writing. A link leaves tokens below [`Vmm::FIRST_FREE_TOKEN`] to this type.
+#[derive(Debug)]
+pub struct Vmm {
+    listener: Option<UnixListener>,
+    /// A connection that was handed to us, until the link is attached.
+    handed: Option<UnixStream>,
+    connection: Option<UnixStream>,
+    watcher: Option<Watcher>,
+}
+
+impl Vmm {
+    /// The token of the listening socket: call [`Vmm::accept`].
+    pub const LISTENER: u64 = 0;
+    /// The token of the connection.
+    pub const CONNECTION: u64 = 1;
+    /// The first token that a link may use for its other descriptors.
+    pub const FIRST_FREE_TOKEN: u64 = 2;
+
+    /// VMMs connect to `listener`, one after the other.
+    pub fn listening(listener: UnixListener) -> Self {
+        Self::new(Some(listener), None)
+    }
+
+    /// The only VMM is at the other end of `connection`.
+    pub fn connected(connection: UnixStream) -> Self {
+        Self::new(None, Some(connection))
+    }
+
+    fn new(listener: Option<UnixListener>, handed: Option<UnixStream>) -> Self {
+        Self {
+            listener,
+            handed,
+            connection: None,
+            watcher: None,
+        }
+    }
+
+    /// Starts watching the sockets. A connection that was handed over now counts as made.
+    pub fn attach(&mut self, watcher: Watcher) -> io::Result<()> {
+        if let Some(listener) = &self.listener {
+            listener.set_nonblocking(true)?;
+            watcher.add(listener, Self::LISTENER, Interest::READ | Interest::EDGE)?;
+        }
+        self.watcher = Some(watcher);
+        self.handed
+            .take()
+            .map_or(Ok(()), |handed| self.adopt(handed))
+    }
+
+    /// The connection to the VMM.
+    pub fn connection(&self) -> Option<&UnixStream> {
+        self.connection.as_ref()
+    }
+
+    /// Takes the next VMM if there is none, and returns whether it did.
+    ///
+    /// Others are turned away while the present one is alive. If that has hung
+    /// up they wait, so call this again after [`Vmm::disconnect`].
+    pub fn accept(&mut self) -> bool {
+        let vacant = self.connection.is_none();
+        while !self.connection().is_some_and(passt_linux::has_hung_up)
+            && let Some(Ok((stream, _))) = self.listener.as_ref().map(UnixListener::accept)
+        {
+            if self.connection.is_some() {
+                tracing::warn!("turned away a second VMM: this socket serves one at a time");
+            } else if let Err(error) = self.adopt(stream) {
+                tracing::warn!("cannot serve the VMM: {error}");
+            }
+        }
+        vacant && self.connection.is_some()
+    }
+
+    /// Closes the connection.
+    pub fn disconnect(&mut self) {
+        if let (Some(connection), Some(watcher)) = (self.connection.take(), &self.watcher) {
+            // Whoever handed it to us may still hold a copy. Failure means it is not watched.
+            let _ = watcher.remove(connection);
+        }
+    }
+
+    fn adopt(&mut self, stream: UnixStream) -> io::Result<()> {
+        let watcher = self.watcher.as_ref().ok_or(io::ErrorKind::NotConnected)?;
+        let interest = Interest::READ | Interest::READ_CLOSED | Interest::WRITE | Interest::EDGE;
+        stream.set_nonblocking(true)?;
+        watcher.add(&stream, Self::CONNECTION, interest)?;
+        self.connection = Some(stream);
+        Ok(())
+    }
+}
