@@ -1,1 +1,63 @@
 //! What the host's network looks like, and when it changes.
+//!
+//! A guest is made to look like its host. For each IP version one host
+//! interface is the *template*: the guest gets its address and its gateway, and
+//! a container also gets copies of its other addresses and its routes. That
+//! [`Plan`] is made once, because a guest keeps its address for life. The host
+//! does not, so a [`Monitor`] keeps a current view of it for address
+//! translation and the outbound policy.
+//!
+//! | Type | Tells or does | Through |
+//! |---|---|---|
+//! | [`Monitor`] | The [`Plan`]; then addresses, subnets and neighbours as they change | rtnetlink |
+//! | [`Namespace`] | Gives a container what the plan says | rtnetlink |
+//! | [`ResolvConf`], [`Follower`] | Resolvers and search list, and their changes | inotify |
+//! | [`Scanner`] | Which ports have a listener | sock_diag |
+//!
+//! Each `open` binds its value to the calling thread's network namespace. The
+//! value can then be used from any other, and without a file system. Only a
+//! [`Follower`] keeps needing files, so it is meant for a process of its own.
+//!
+//! ```
+//! use passt_host::{Change, Monitor, Wishes};
+//! use passt_inany::PerFamily;
+//!
+//! let (mut monitor, plan) = Monitor::open(PerFamily::from_fn(|_| Some(Wishes::default())))?;
+//! println!("the guest gets {:?} on {}", plan.networks.v4, plan.interface_name());
+//!
+//! // Whenever the monitor's descriptor is readable, or its deadline has come:
+//! monitor.update(std::time::Instant::now(), &mut |change| {
+//!     if let Change::View(host) = change {
+//!         println!("the host now has {:?}", host.addresses);
+//!     }
+//! });
+//! # Ok::<(), passt_host::Error>(())
+//! ```
+
+#![forbid(unsafe_code)]
+#![deny(clippy::unwrap_used, clippy::expect_used, clippy::panic)]
+
+mod address;
+mod error;
+mod follow;
+mod interface;
+mod listening;
+mod monitor;
+mod namespace;
+mod neighbours;
+mod netlink;
+mod plan;
+mod resolv;
+mod route;
+mod survey;
+mod sysctl;
+
+pub use error::Error;
+pub use follow::{Follower, Updates, follow_resolv_conf};
+pub use interface::Interface;
+pub use listening::{Listening, Scanner};
+pub use monitor::{Change, Monitor};
+pub use namespace::{Namespace, Setup, Tap};
+pub use plan::{Plan, Wishes};
+pub use resolv::{Nameserver, ResolvConf};
+pub use sysctl::{UdpTimeouts, ephemeral_ports, udp_timeouts};

@@ -1,0 +1,98 @@
+//! What the guest is told.
+
+use std::net::{Ipv4Addr, Ipv6Addr};
+
+use passt_inany::{Addr, Family, PerFamily, Prefix};
+use passt_tap::Mac;
+
+/// Our address on the link, unless [`Config::mac`] is changed.
+pub const DEFAULT_MAC: Mac = Mac([0x9a, 0x55, 0x9a, 0x55, 0x9a, 0x55]);
+
+/// The gateway of a guest whose host has none to show it.
+pub const LOCAL_GATEWAY: PerFamily<Addr> = PerFamily {
+    v4: Addr::v4(Ipv4Addr::new(169, 254, 2, 2)),
+    v6: Addr::v6(Ipv6Addr::new(0xfe80, 0, 0, 0, 0, 0, 0, 1)),
+};
+
+/// The guest's place in the network, for one IP version.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Network {
+    /// The guest's address. A link-local IPv6 address is neither leased nor advertised.
+    pub address: Prefix,
+    /// Its default gateway. Without one, DHCP names [`LOCAL_GATEWAY`].
+    pub gateway: Option<Addr>,
+}
+
+/// What the guest is told, and by which protocols.
+///
+/// Names that fail [`check_name`](crate::check_name) are left out of replies.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Config {
+    /// Our Ethernet address.
+    pub mac: Mac,
+    /// The MTU to advertise, if any.
+    pub mtu: Option<u16>,
+    /// The guest's networks. `None` turns that IP version off.
+    pub families: PerFamily<Option<Network>>,
+    /// Our IPv6 link-local address, which the guest takes for its router.
+    pub link_local: Addr,
+    /// Resolvers of both IP versions; each protocol carries those of its own.
+    pub dns: Vec<Addr>,
+    /// The domain search list.
+    pub search: Vec<String>,
+    /// The guest's host name, for DHCP.
+    pub hostname: Option<String>,
+    /// The guest's fully qualified name, for DHCP and DHCPv6.
+    pub fqdn: Option<String>,
+    /// Whether DHCP and BOOTP are answered.
+    pub dhcp: bool,
+    /// Whether DHCPv6 is answered.
+    pub dhcpv6: bool,
+    /// Whether any neighbour discovery message is sent, router advertisements included.
+    pub ndp: bool,
+    /// Whether router advertisements are also sent unasked, every few minutes.
+    pub unsolicited_ra: bool,
+}
+
+/// Every service is on, but no IP version is.
+impl Default for Config {
+    fn default() -> Self {
+        Self {
+            mac: DEFAULT_MAC,
+            mtu: Some(65520),
+            families: PerFamily::default(),
+            link_local: LOCAL_GATEWAY.v6,
+            dns: Vec::new(),
+            search: Vec::new(),
+            hostname: None,
+            fqdn: None,
+            dhcp: true,
+            dhcpv6: true,
+            ndp: true,
+            unsolicited_ra: true,
+        }
+    }
+}
+
+impl Config {
+    /// The resolvers of one IP version, end to end as options carry them.
+    pub(crate) fn resolver_bytes(&self, family: Family) -> Vec<u8> {
+        let start = 16 - usize::from(family.bits() / 8);
+        let resolvers = self.dns.iter().filter(|addr| addr.family() == family);
+        resolvers
+            .flat_map(|addr| addr.octets().into_iter().skip(start))
+            .collect()
+    }
+
+    /// The guest's IPv6 address, unless it is one that only the guest may choose.
+    pub(crate) fn assignable_v6(&self) -> Option<Ipv6Addr> {
+        let addr = self.families.v6?.address.addr();
+        (!addr.is_link_local()).then_some(addr.to_v6())
+    }
+
+    /// The IPv6 network, if neighbour discovery is spoken on it.
+    pub(crate) fn ndp_network(&self) -> Option<Network> {
+        self.families.v6.filter(|_| self.ndp)
+    }
+}

@@ -1,0 +1,100 @@
+//! The guest's addresses, from the user's wishes and the host's example.
+
+use std::io;
+use std::net::{Ipv4Addr, Ipv6Addr};
+
+use passt_autoconf::{LOCAL_GATEWAY, Network};
+use passt_inany::{Addr, Family, PerFamily, Prefix};
+
+use crate::Interface;
+use crate::netlink::Netlink;
+use crate::survey::Survey;
+
+/// SLAAC works with no other length.
+pub(crate) const IPV6_PREFIX_LEN: u8 = 64;
+
+/// What the user chose, for one IP version. It always holds.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Wishes {
+    /// The name of the template interface.
+    pub interface: Option<String>,
+    /// The guest's address.
+    pub address: Option<Prefix>,
+    /// The guest's default gateway.
+    pub gateway: Option<Addr>,
+}
+
+/// What the guest gets.
+///
+/// An IP version without a template is in *local mode*: the guest gets
+/// link-local addresses, which serve as soon as the host has a network.
+#[derive(Clone, Debug)]
+pub struct Plan {
+    /// The guest's address and gateway. `None` if the user or the kernel has that version off.
+    pub networks: PerFamily<Option<Network>>,
+    /// Our own IPv6 link-local address on the guest's link.
+    pub link_local: Addr,
+    /// The host interfaces that the guest is modelled on.
+    pub templates: PerFamily<Option<Interface>>,
+    pub(crate) wishes: PerFamily<Option<Wishes>>,
+    pub(crate) survey: Survey,
+}
+
+impl Plan {
+    pub(crate) fn new(
+        netlink: &mut Netlink,
+        survey: Survey,
+        wishes: PerFamily<Option<Wishes>>,
+    ) -> io::Result<Self> {
+        let mut templates = PerFamily::default();
+        for family in Family::ALL {
+            if let Some(index) = survey.templates[family] {
+                templates[family] = Interface::by_index(netlink, index)?;
+            }
+        }
+        let networks =
+            PerFamily::from_fn(|family| network(&survey, family, wishes[family].as_ref()?));
+        let gateway = networks.v6.and_then(|network| network.gateway);
+        let link_local = gateway
+            .filter(|addr| addr.is_link_local())
+            .or(survey.link_local());
+        Ok(Self {
+            networks,
+            link_local: link_local.unwrap_or(LOCAL_GATEWAY.v6),
+            templates,
+            wishes,
+            survey,
+        })
+    }
+
+    /// A name for the guest's interface: the template's, or `tap0`.
+    pub fn interface_name(&self) -> &str {
+        let template = self.templates.v4.as_ref().or(self.templates.v6.as_ref());
+        template.map_or("tap0", |template| &template.name)
+    }
+}
+
+fn network(survey: &Survey, family: Family, wishes: &Wishes) -> Option<Network> {
+    let primary = survey.primary(family);
+    let (addr, len) = match family {
+        Family::V4 => (
+            Ipv4Addr::new(169, 254, 2, 1).into(),
+            primary.map_or(16, Prefix::prefix_len),
+        ),
+        Family::V6 => (
+            Ipv6Addr::new(0xfe80, 0, 0, 0, 0, 0, 0, 2).into(),
+            IPV6_PREFIX_LEN,
+        ),
+    };
+    let gateway = match survey.templates[family] {
+        Some(_) => survey.gateway(family),
+        None => Some(LOCAL_GATEWAY[family]),
+    };
+    let address = wishes
+        .address
+        .or(Prefix::new(primary.map_or(addr, Prefix::addr), len))?;
+    Some(Network {
+        address,
+        gateway: wishes.gateway.or(gateway),
+    })
+}

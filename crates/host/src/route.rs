@@ -1,0 +1,315 @@
+//! Unicast routes of the main table.
+
+use std::collections::BTreeMap;
+use std::{fmt, io};
+
+use libc::{RTM_GETROUTE, RTM_NEWROUTE};
+use netlink_packet_core::{Emitable, NLM_F_CREATE, NLM_F_EXCL, ParseableParametrized};
+use netlink_packet_route::route::{
+    RouteAddress, RouteAttribute, RouteFlags, RouteHeader, RouteLwEnCapType, RouteMessage,
+    RouteNextHop, RouteNextHopFlags, RouteProtocol, RouteScope, RouteType,
+};
+use passt_inany::{Addr, Family, Prefix};
+
+use crate::netlink::{Netlink, address_family, attribute, attributes, encode, to_addr, to_u32};
+
+/// Past this many, routes through a gateway are passed over, but for default
+/// routes: a host that holds the Internet's whole table costs no more memory.
+const MAX_ROUTES: usize = 16384;
+
+const RTM_GETNEXTHOP: u16 = 106;
+const NEXTHOP_HEADER_LEN: usize = 8;
+const NHA_ID: u16 = 1;
+const NHA_GROUP: u16 = 2;
+const NHA_OIF: u16 = 5;
+const NHA_GATEWAY: u16 = 6;
+const GROUP_MEMBER_LEN: usize = 8;
+
+/// One way to a route's destination.
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct Hop {
+    pub(crate) interface: u32,
+    /// Of the route's own IP version. The guest needs none of the other,
+    /// because any address that it asks for on its link is answered.
+    pub(crate) gateway: Option<Addr>,
+    /// The destination is on the link: there is no gateway of either version.
+    pub(crate) is_direct: bool,
+    /// The hop's share of the traffic, less one.
+    weight: u8,
+}
+
+/// A route, without what only makes sense on the host: preferred source,
+/// next-hop object, encapsulation, expiry and link state.
+#[derive(Clone, Debug)]
+pub(crate) struct Route {
+    pub(crate) destination: Prefix,
+    pub(crate) metric: u32,
+    pub(crate) hops: Vec<Hop>,
+    header: RouteHeader,
+    next_hop_object: Option<u32>,
+    /// Attributes that are copied as they are.
+    verbatim: Vec<RouteAttribute>,
+}
+
+impl Hop {
+    fn new(interface: u32, weight: u8, attributes: &[RouteAttribute]) -> Self {
+        let mut hop = Self {
+            interface,
+            weight,
+            gateway: None,
+            is_direct: true,
+        };
+        for attribute in attributes {
+            match attribute {
+                RouteAttribute::Oif(index) => hop.interface = *index,
+                RouteAttribute::Gateway(addr) => {
+                    (hop.gateway, hop.is_direct) = (from_wire(addr), false)
+                }
+                RouteAttribute::Via(_) => hop.is_direct = false,
+                _ => {}
+            }
+        }
+        hop
+    }
+
+    fn gateway_attribute(self) -> Option<RouteAttribute> {
+        self.gateway
+            .map(|addr| RouteAttribute::Gateway(addr.to_ip().into()))
+    }
+}
+
+impl Route {
+    /// A default route, through `gateway` or straight onto the link.
+    pub(crate) fn default(family: Family, gateway: Option<Addr>) -> Option<Self> {
+        Some(Self {
+            destination: Prefix::new(Addr::unspecified(family), 0)?,
+            metric: 0,
+            hops: vec![Hop {
+                gateway,
+                ..Hop::default()
+            }],
+            header: RouteHeader {
+                address_family: address_family(family),
+                table: RouteHeader::RT_TABLE_MAIN,
+                protocol: RouteProtocol::Boot,
+                kind: RouteType::Unicast,
+                ..RouteHeader::default()
+            },
+            next_hop_object: None,
+            verbatim: Vec::new(),
+        })
+    }
+
+    /// The host's routes, in the kernel's order.
+    pub(crate) fn dump(netlink: &mut Netlink) -> io::Result<Vec<Self>> {
+        let mut all = Vec::new();
+        netlink.dump(
+            RTM_GETROUTE,
+            &encode(&RouteHeader::default()),
+            &mut |_, entry| {
+                all.extend(
+                    Self::parse(entry).filter(|r| all.len() < MAX_ROUTES || r.shapes_the_host()),
+                );
+            },
+        )?;
+        if all.iter().any(|route| route.hops.is_empty()) {
+            let objects = NextHopObjects::dump(netlink)?;
+            for route in all.iter_mut().filter(|route| route.hops.is_empty()) {
+                route.hops = objects.hops(route);
+            }
+        }
+        Ok(all)
+    }
+
+    pub(crate) fn parse(payload: &[u8]) -> Option<Self> {
+        let header = RouteHeader::parse(payload).ok()?;
+        let family = Family::ALL
+            .into_iter()
+            .find(|f| address_family(*f) == header.address_family)?;
+        let is_cached = header.flags.contains(RouteFlags::Cloned);
+        if header.table != RouteHeader::RT_TABLE_MAIN
+            || header.kind != RouteType::Unicast
+            || is_cached
+        {
+            return None;
+        }
+        let context = (header.address_family, header.kind, RouteLwEnCapType::None);
+        let attributes: Vec<_> = attributes(payload, header.buffer_len())
+            .filter_map(|attribute| RouteAttribute::parse_with_param(&attribute, context).ok())
+            .collect();
+        let only_hop = Some(Hop::new(0, 0, &attributes)).filter(|hop| hop.interface != 0);
+        let mut route = Self {
+            header,
+            hops: Vec::from_iter(only_hop),
+            ..Self::default(family, None)?
+        };
+        attributes
+            .into_iter()
+            .try_for_each(|attribute| route.absorb(attribute))?;
+        Some(route)
+    }
+
+    fn absorb(&mut self, attribute: RouteAttribute) -> Option<()> {
+        use RouteAttribute as A;
+        match &attribute {
+            A::Destination(addr) => {
+                self.destination =
+                    Prefix::new(from_wire(addr)?, self.header.destination_prefix_length)?;
+            }
+            A::Priority(metric) => self.metric = *metric,
+            A::NhId(id) => self.next_hop_object = Some(*id),
+            A::MultiPath(hops) => {
+                let hop =
+                    |hop: &RouteNextHop| Hop::new(hop.interface_index, hop.hops, &hop.attributes);
+                self.hops = hops.iter().map(hop).collect();
+            }
+            _ => {}
+        }
+        if let A::Destination(_)
+        | A::Source(_)
+        | A::Priority(_)
+        | A::Metrics(_)
+        | A::Preference(_) = attribute
+        {
+            self.verbatim.push(attribute);
+        }
+        Some(())
+    }
+
+    pub(crate) fn family(&self) -> Family {
+        self.destination.addr().family()
+    }
+
+    pub(crate) fn is_default(&self) -> bool {
+        self.destination.prefix_len() == 0
+    }
+
+    /// Whether it bears on the choice of template, or on what is on the link.
+    pub(crate) fn shapes_the_host(&self) -> bool {
+        self.is_default() || self.hops.iter().any(|hop| hop.is_direct)
+    }
+
+    pub(crate) fn gateway(&self) -> Option<Addr> {
+        self.hops.iter().find_map(|hop| hop.gateway)
+    }
+
+    /// This route with only its hops over `interface`, if it has any.
+    pub(crate) fn over(&self, interface: u32) -> Option<Self> {
+        let hops: Vec<_> = self
+            .hops
+            .iter()
+            .copied()
+            .filter(|hop| hop.interface == interface)
+            .collect();
+        (!hops.is_empty()).then(|| Self {
+            hops,
+            ..self.clone()
+        })
+    }
+
+    /// Adds this route over `interface`, unless the namespace has its like.
+    pub(crate) fn add_to(&self, netlink: &mut Netlink, interface: u32) -> io::Result<()> {
+        let mut add = |on_link| {
+            let request = encode(&self.message(interface, on_link));
+            netlink.change(RTM_NEWROUTE, NLM_F_CREATE | NLM_F_EXCL, &request)
+        };
+        let mut result = add(false);
+        if let Err(error) = &result
+            && let Some(libc::ENETUNREACH | libc::EHOSTUNREACH) = error.raw_os_error()
+        {
+            // No route leads to the gateway, so vouch for it.
+            result = add(true);
+        }
+        match result {
+            Err(error) if error.kind() == io::ErrorKind::AlreadyExists => Ok(()),
+            result => result,
+        }
+    }
+
+    fn message(&self, interface: u32, on_link: bool) -> RouteMessage {
+        let mut message = RouteMessage::default();
+        message.header = RouteHeader {
+            flags: RouteFlags::empty(),
+            scope: self
+                .gateway()
+                .map_or(RouteScope::Link, |_| RouteScope::Universe),
+            ..self.header
+        };
+        message.attributes.clone_from(&self.verbatim);
+        if let [hop] = self.hops[..] {
+            message.header.flags.set(RouteFlags::Onlink, on_link);
+            message.attributes.push(RouteAttribute::Oif(interface));
+            message.attributes.extend(hop.gateway_attribute());
+        } else {
+            let hops = self.hops.iter().map(|hop| {
+                let mut next = RouteNextHop::default();
+                (next.interface_index, next.hops) = (interface, hop.weight);
+                next.flags
+                    .set(RouteNextHopFlags::Onlink, on_link && hop.gateway.is_some());
+                next.attributes.extend(hop.gateway_attribute());
+                next
+            });
+            message
+                .attributes
+                .push(RouteAttribute::MultiPath(hops.collect()));
+        }
+        message
+    }
+}
+
+impl fmt::Display for Route {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}", self.destination)?;
+        let mut gateways = self.hops.iter().filter_map(|hop| hop.gateway);
+        gateways.try_for_each(|gateway| write!(f, " via {gateway}"))
+    }
+}
+
+fn from_wire(addr: &RouteAddress) -> Option<Addr> {
+    match addr {
+        RouteAddress::Inet(addr) => Some((*addr).into()),
+        RouteAddress::Inet6(addr) => Some((*addr).into()),
+        _ => None,
+    }
+}
+
+/// Next-hop objects by number, as the kernel sent them. Routes name nothing
+/// else when `net.ipv4.nexthop_compat_mode` is off.
+struct NextHopObjects(BTreeMap<u32, Vec<u8>>);
+
+impl NextHopObjects {
+    fn dump(netlink: &mut Netlink) -> io::Result<Self> {
+        let mut objects = BTreeMap::new();
+        netlink.dump(
+            RTM_GETNEXTHOP,
+            &[0; NEXTHOP_HEADER_LEN],
+            &mut |_, object| {
+                let id = attribute(object, NEXTHOP_HEADER_LEN, NHA_ID).and_then(to_u32);
+                objects.extend(id.map(|id| (id, object.to_vec())));
+            },
+        )?;
+        Ok(Self(objects))
+    }
+
+    fn attribute(&self, id: u32, kind: u16) -> Option<&[u8]> {
+        attribute(self.0.get(&id)?, NEXTHOP_HEADER_LEN, kind)
+    }
+
+    fn hops(&self, route: &Route) -> Vec<Hop> {
+        let Some(id) = route.next_hop_object else {
+            return Vec::new();
+        };
+        let hop = |id| {
+            let gateway = self.attribute(id, NHA_GATEWAY).and_then(to_addr);
+            Some(Hop {
+                interface: to_u32(self.attribute(id, NHA_OIF)?)?,
+                gateway: gateway.filter(|addr| addr.family() == route.family()),
+                is_direct: gateway.is_none(),
+                weight: 0,
+            })
+        };
+        let members = self.attribute(id, NHA_GROUP).unwrap_or_default();
+        let members = members.chunks(GROUP_MEMBER_LEN).filter_map(to_u32);
+        members.chain([id]).filter_map(hop).collect()
+    }
+}
