@@ -1,1 +1,64 @@
 //! The pesto and passt-repair protocols.
+//!
+//! **pesto** changes the forwarding rules of a running passt or pasta, and shows
+//! what it is doing. The [`Server`] greets a [`Client`] with its [`Tables`]; the
+//! client answers with complete replacements, or asks for the [`Status`]. That
+//! is a read, modify and write, so clients take turns. The bytes are those of
+//! the C implementation, and either side works with its counterpart there. Our
+//! additions come where that protocol has ended: a verdict on an update, and a
+//! request that the C server refuses.
+//!
+//! The server never blocks and does a bounded amount of work in each call. Give
+//! it an [`Instance`] whenever its token is ready or its deadline has passed.
+//!
+//! **passt-repair** is a privileged helper that switches `TCP_REPAIR` on sockets
+//! lent to it. [`Repair`] is the side that asks, [`RepairHelper`] the one that does.
+//!
+//! ```
+//! use std::time::Instant;
+//!
+//! use passt_control::{Client, Instance, Server};
+//! use passt_linux::Poller;
+//! use passt_rules::Direction;
+//!
+//! fn serve(instance: &mut impl Instance) -> std::io::Result<()> {
+//!     let mut poller = Poller::new()?;
+//!     let listener = passt_control::listen("control.socket".as_ref())?;
+//!     let mut server = Server::new(listener, &poller.watcher(0), 0)?;
+//!     loop {
+//!         let timeout = server.deadline().map(|deadline| deadline - Instant::now());
+//!         poller.wait(timeout)?.for_each(drop);
+//!         server.serve(instance, Instant::now());
+//!     }
+//! }
+//!
+//! fn stop_forwarding() -> Result<(), passt_control::Error> {
+//!     let mut client = Client::connect("control.socket".as_ref())?;
+//!     client.tables_mut().get_mut(Direction::Inbound)?.clear();
+//!     client.apply()
+//! }
+//! ```
+
+#![forbid(unsafe_code)]
+#![deny(clippy::unwrap_used, clippy::expect_used, clippy::panic)]
+
+mod client;
+mod connection;
+mod error;
+mod instance;
+mod listen;
+mod repair;
+mod reply;
+mod server;
+mod status;
+mod tables;
+mod wire;
+
+pub use client::Client;
+pub use error::Error;
+pub use instance::Instance;
+pub use listen::listen;
+pub use repair::{Repair, RepairMode};
+pub use server::Server;
+pub use status::{Flow, Status};
+pub use tables::Tables;

@@ -1,0 +1,117 @@
+//! pesto's side of the control socket.
+
+use std::io::{BufReader, ErrorKind, Write};
+use std::net::Shutdown;
+use std::os::unix::net::UnixStream;
+use std::path::Path;
+use std::time::Duration;
+
+use passt_rules::Direction;
+
+use crate::reply::Reply;
+use crate::{Error, Status, Tables, wire};
+
+/// How long a server may be silent. It has other clients, and may bind many ports.
+const PATIENCE: Duration = Duration::from_secs(60);
+
+/// One exchange with a server.
+///
+/// Other clients wait while this one exists, so use it at once.
+#[derive(Debug)]
+pub struct Client {
+    server: BufReader<UnixStream>,
+    tables: Tables,
+}
+
+impl Client {
+    /// Waits for its turn, and reads the server's tables.
+    pub fn connect(path: &Path) -> Result<Self, Error> {
+        let socket = UnixStream::connect(path)?;
+        socket.set_read_timeout(Some(PATIENCE))?;
+        socket.set_write_timeout(Some(PATIENCE))?;
+        let mut server = BufReader::new(socket);
+        let tables = wire::read_greeting(&mut server).map_err(explain)?;
+        Ok(Self { server, tables })
+    }
+
+    /// The server's tables, with the changes made so far.
+    pub const fn tables(&self) -> &Tables {
+        &self.tables
+    }
+
+    /// The tables, to change before [`Client::apply`].
+    pub const fn tables_mut(&mut self) -> &mut Tables {
+        &mut self.tables
+    }
+
+    /// Puts the tables in force, or changes nothing.
+    ///
+    /// The C server gives no verdict, so with it a port that cannot be bound goes unnoticed.
+    pub fn apply(mut self) -> Result<(), Error> {
+        let sent = self.send(&wire::update(&self.tables));
+        // A refusal explains a failure to send, so it comes first.
+        match self.receive()? {
+            Some(Reply::Done) => Ok(()),
+            Some(Reply::Refused(reason)) => Err(Error::Refused(reason)),
+            Some(_) => Err(Error::Protocol("an unexpected reply")),
+            None => {
+                let mut rules = self.tables.rules(Direction::Inbound).iter();
+                let discarded = rules.find(|rule| rule.crosses_families());
+                discarded.map_or(sent, |rule| {
+                    Err(Error::CrossesFamilies(rule.clone().into()))
+                })
+            }
+        }
+    }
+
+    /// Asks what the server is doing.
+    pub fn status(mut self) -> Result<Status, Error> {
+        let listed = |direction| {
+            self.tables
+                .rules(direction)
+                .iter()
+                .map(ToString::to_string)
+                .collect()
+        };
+        let [inbound, outbound] = Direction::ALL.map(listed);
+        let mut status = Status {
+            inbound,
+            outbound,
+            ..Status::default()
+        };
+        self.send(&[wire::STATUS_REQUEST])?;
+        let mut if_closed = Error::NoStatus;
+        loop {
+            match self.receive()?.ok_or(if_closed)? {
+                Reply::Configuration(configuration) => status.configuration = configuration,
+                Reply::Policy(policy) => status.policy = policy,
+                Reply::Counters(counters) => status.counters = counters,
+                Reply::Flow(flow) => status.flows.push(flow),
+                Reply::Refused(reason) => return Err(Error::Refused(reason)),
+                Reply::Done => return Ok(status),
+            }
+            if_closed = Error::CutShort;
+        }
+    }
+
+    /// Also ends the stream, so that a server that has no answer closes the connection.
+    fn send(&self, request: &[u8]) -> Result<(), Error> {
+        let mut socket = self.server.get_ref();
+        socket.write_all(request)?;
+        Ok(socket.shutdown(Shutdown::Write)?)
+    }
+
+    fn receive(&mut self) -> Result<Option<Reply>, Error> {
+        Reply::read(&mut self.server).map_err(explain)
+    }
+}
+
+fn explain(error: Error) -> Error {
+    match &error {
+        Error::Io(cause) if cause.kind() == ErrorKind::WouldBlock => Error::Silent,
+        Error::Io(cause) if cause.kind() == ErrorKind::UnexpectedEof => {
+            Error::Protocol("the greeting ends early")
+        }
+        _ => error,
+    }
+}

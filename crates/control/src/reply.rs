@@ -1,0 +1,43 @@
+//! Our addition to the pesto protocol: answers, as lines of JSON.
+
+use std::collections::BTreeMap;
+use std::io::{self, BufRead, ErrorKind, Read};
+
+use serde::{Deserialize, Serialize};
+
+use crate::{Error, Flow};
+
+/// Far above the longest line, which is the policy's.
+const MAX_LINE: u64 = 16 << 20;
+
+/// One line from the server.
+#[derive(Debug, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub(crate) enum Reply {
+    /// The update is in force, or the status is complete.
+    Done,
+    Refused(String),
+    Configuration(BTreeMap<String, String>),
+    Policy(Vec<String>),
+    Counters(BTreeMap<String, u64>),
+    Flow(Flow),
+}
+
+impl Reply {
+    pub(crate) fn append_to(&self, output: &mut Vec<u8>) -> io::Result<()> {
+        serde_json::to_writer(&mut *output, self)?;
+        output.push(b'\n');
+        Ok(())
+    }
+
+    /// The next line, or `None` once the server has closed the connection.
+    pub(crate) fn read(server: &mut impl BufRead) -> Result<Option<Self>, Error> {
+        let mut line = Vec::new();
+        match server.take(MAX_LINE).read_until(b'\n', &mut line) {
+            Err(error) if error.kind() != ErrorKind::ConnectionReset => Err(error.into()),
+            _ if line.is_empty() => Ok(None),
+            _ if !line.ends_with(b"\n") => Err(Error::CutShort),
+            _ => serde_json::from_slice(&line).map_err(|_| Error::Protocol("an unknown reply")),
+        }
+    }
+}

@@ -1,0 +1,114 @@
+//! What `pesto --status` shows, as text and as JSON.
+
+use std::collections::BTreeMap;
+use std::fmt;
+use std::net::SocketAddr;
+
+use passt_rules::{Direction, Protocol};
+use serde::{Deserialize, Serialize};
+
+#[derive(Serialize, Deserialize)]
+#[serde(remote = "Protocol", rename_all = "lowercase")]
+enum ProtocolName {
+    Tcp,
+    Udp,
+    Icmp,
+}
+
+#[derive(Serialize, Deserialize)]
+#[serde(remote = "Direction", rename_all = "lowercase")]
+enum DirectionName {
+    Inbound,
+    Outbound,
+}
+
+/// One live flow. For ICMP, ports are echo identifiers.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Flow {
+    /// Its protocol.
+    #[serde(with = "ProtocolName")]
+    pub protocol: Protocol,
+    /// Outbound if the guest started it.
+    #[serde(with = "DirectionName")]
+    pub direction: Direction,
+    /// The guest's end.
+    pub guest: SocketAddr,
+    /// The other end, as the guest sees it.
+    pub guest_peer: SocketAddr,
+    /// Our socket on the host, if its address is known.
+    pub host: Option<SocketAddr>,
+    /// The other end, as the host sees it.
+    pub host_peer: SocketAddr,
+    /// A word such as `established`.
+    pub state: String,
+    /// Whole seconds since it began.
+    pub age_seconds: u64,
+    /// Payload that the guest has sent.
+    pub bytes_from_guest: u64,
+    /// Payload that the guest was sent.
+    pub bytes_to_guest: u64,
+}
+
+impl fmt::Display for Flow {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let arrow = match self.direction {
+            Direction::Inbound => "<-",
+            Direction::Outbound => "->",
+        };
+        let host = self.host.map_or("*".into(), |addr| addr.to_string());
+        write!(
+            f,
+            "{:4} guest {} {arrow} {}",
+            self.protocol, self.guest, self.guest_peer
+        )?;
+        write!(f, "  host {host} {arrow} {}", self.host_peer)?;
+        write!(f, "  {}, {} s, ", self.state, self.age_seconds)?;
+        write!(
+            f,
+            "{} B from guest, {} B to guest",
+            self.bytes_from_guest, self.bytes_to_guest
+        )
+    }
+}
+
+/// What a server is doing. Serialises as the object that `pesto --status --json` prints.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize)]
+#[non_exhaustive]
+pub struct Status {
+    /// Settings by name.
+    pub configuration: BTreeMap<String, String>,
+    /// The forwarding rules from the host to the guest, as pesto lists them.
+    pub inbound: Vec<String>,
+    /// The forwarding rules from the guest's loopback to the host's.
+    pub outbound: Vec<String>,
+    /// The rules for flows that the guest starts, in order.
+    pub policy: Vec<String>,
+    /// The live flows. Those that began or ended during the listing may be missing.
+    pub flows: Vec<Flow>,
+    /// Event counts by name.
+    pub counters: BTreeMap<String, u64>,
+}
+
+impl fmt::Display for Status {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        section(f, "Configuration", &columns(&self.configuration))?;
+        section(f, "Inbound forwarding", &self.inbound)?;
+        section(f, "Outbound forwarding", &self.outbound)?;
+        section(f, "Outbound policy", &self.policy)?;
+        section(f, "Flows", &self.flows)?;
+        section(f, "Counters", &columns(&self.counters))
+    }
+}
+
+fn section(f: &mut fmt::Formatter<'_>, title: &str, lines: &[impl fmt::Display]) -> fmt::Result {
+    writeln!(f, "{title}:{}", if lines.is_empty() { " none" } else { "" })?;
+    lines.iter().try_for_each(|line| writeln!(f, "  {line}"))
+}
+
+fn columns(values: &BTreeMap<String, impl fmt::Display>) -> Vec<String> {
+    let width = values.keys().map(String::len).max().unwrap_or(0);
+    values
+        .iter()
+        .map(|(name, value)| format!("{name:width$}  {value}"))
+        .collect()
+}
