@@ -1,1 +1,1 @@
-//! Micro-benchmarks.
+//! Micro-benchmarks, in `benches/`. Run them with `cargo bench -p passt-benches [FILTER]`.

@@ -12,7 +12,7 @@ use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 use nix::sys::socket::{ControlMessage, MsgFlags, sendmsg};
 
 /// The most descriptors that Linux passes in one message.
-pub(crate) const MAX_SOCKETS: usize = 253;
+const MAX_SOCKETS: usize = 253;
 /// How long the helper may take over one request.
 const PATIENCE: Duration = Duration::from_secs(1);
 
@@ -29,8 +29,13 @@ pub enum RepairMode {
 }
 
 impl RepairMode {
-    pub(crate) const fn to_byte(self) -> u8 {
+    const fn to_byte(self) -> u8 {
         (self as i8).cast_unsigned()
+    }
+
+    pub(crate) fn from_byte(byte: u8) -> Option<Self> {
+        let mut modes = [Self::On, Self::Off, Self::OffWithoutProbe].into_iter();
+        modes.find(|mode| mode.to_byte() == byte)
     }
 }
 

@@ -1,0 +1,163 @@
+//! Addresses between the guest's link and the host.
+
+use passt_inany::{Addr, Endpoint, Family, Port, Prefix};
+use passt_rules::Protocol::{Icmp, Tcp, Udp};
+use passt_rules::{Destination, HostView, Protocol, Translation};
+
+fn addr(text: &str) -> Addr {
+    text.parse().unwrap()
+}
+
+struct Setup {
+    translation: Translation,
+    host: HostView,
+}
+
+impl Setup {
+    /// The guest shares the host's addresses, and every alias is in use.
+    fn new() -> Self {
+        let mut setup = Self {
+            translation: Translation::default(),
+            host: HostView::default(),
+        };
+        for texts in [
+            [
+                "192.0.2.2",
+                "192.0.2.1",
+                "192.0.2.1",
+                "169.254.1.2",
+                "169.254.1.1",
+            ],
+            [
+                "2001:db8::2",
+                "fe80::1",
+                "2001:db8::1",
+                "fc00::2",
+                "fc00::1",
+            ],
+        ] {
+            let guest = addr(texts[0]);
+            let it = &mut setup.translation.aliases[guest.family()];
+            [
+                it.guest,
+                it.ours,
+                it.host_loopback,
+                it.host_address,
+                it.dns_forward,
+            ] = texts.map(|text| Some(addr(text)));
+            setup.host.addresses.push(Prefix::single(guest));
+            setup.host.primary[guest.family()] = Some(guest);
+        }
+        setup
+    }
+
+    fn move_host(&mut self, to: Option<&str>) {
+        self.host.primary.v4 = to.map(addr);
+        self.host.addresses = to.map(addr).map(Prefix::single).into_iter().collect();
+    }
+
+    fn outbound(&self, protocol: Protocol, to: &str, port: u16) -> Destination {
+        self.translation
+            .outbound(protocol, Endpoint::new(addr(to), Port(port)), &self.host)
+    }
+
+    fn assert_leads(&self, asked: &str, real: &str) {
+        assert_eq!(
+            self.outbound(Tcp, asked, 80),
+            Destination::Addr(addr(real)),
+            "{asked}"
+        );
+    }
+
+    fn assert_shown(&self, peer: &str, shown: Option<&str>) {
+        let observed = Some(addr("192.0.2.77")).filter(|_| addr(peer).family() == Family::V4);
+        let seen = self.translation.inbound(addr(peer), observed, &self.host);
+        assert_eq!(seen, shown.map(addr), "{peer}");
+    }
+}
+
+#[test]
+fn aliases_lead_to_the_host_and_the_rest_is_unchanged() {
+    let setup = Setup::new();
+    setup.assert_leads("192.0.2.1", "127.0.0.1");
+    setup.assert_leads("2001:db8::1", "::1");
+    setup.assert_leads("169.254.1.2", "192.0.2.2");
+    setup.assert_leads("fc00::2", "2001:db8::2");
+    setup.assert_leads("198.51.100.1", "198.51.100.1");
+}
+
+#[test]
+fn only_dns_ports_of_the_forwarding_address_lead_to_resolvers() {
+    let mut setup = Setup::new();
+    for (protocol, port) in [(Udp, 53), (Tcp, 53), (Udp, 853), (Tcp, 853)] {
+        assert_eq!(
+            setup.outbound(protocol, "169.254.1.1", port),
+            Destination::Resolvers
+        );
+    }
+    setup.assert_leads("169.254.1.1", "169.254.1.1");
+    assert_eq!(
+        setup.outbound(Icmp, "fc00::1", 53),
+        Destination::Addr(addr("fc00::1"))
+    );
+
+    setup.translation.aliases.v4.dns_host = Some(addr("127.0.0.53"));
+    let pinned = Destination::PinnedResolver(addr("127.0.0.53"));
+    assert_eq!(setup.outbound(Udp, "169.254.1.1", 53), pinned);
+    assert_eq!(setup.outbound(Udp, "fc00::1", 53), Destination::Resolvers);
+}
+
+#[test]
+fn one_address_serves_as_dns_first_then_loopback_then_host() {
+    let mut setup = Setup::new();
+    let aliases = &mut setup.translation.aliases.v4;
+    (aliases.dns_forward, aliases.host_address) = (aliases.host_loopback, aliases.host_loopback);
+    assert_eq!(setup.outbound(Udp, "192.0.2.1", 53), Destination::Resolvers);
+    setup.assert_leads("192.0.2.1", "127.0.0.1");
+}
+
+#[test]
+fn the_host_is_shown_under_its_aliases() {
+    let setup = Setup::new();
+    setup.assert_shown("127.0.0.1", Some("192.0.2.1"));
+    setup.assert_shown("::1", Some("2001:db8::1"));
+    setup.assert_shown("192.0.2.2", Some("169.254.1.2"));
+    setup.assert_shown("2001:db8::2", Some("fc00::2"));
+    setup.assert_shown("198.51.100.1", Some("198.51.100.1"));
+}
+
+#[test]
+fn a_peer_that_the_guest_would_misread_gets_our_address_or_is_refused() {
+    let mut setup = Setup::new();
+    for family in Family::ALL {
+        let aliases = &mut setup.translation.aliases[family];
+        (aliases.host_loopback, aliases.host_address) = (None, None);
+    }
+    for peer in [
+        "127.0.0.1",
+        "127.0.0.2",
+        "0.0.0.0",
+        "192.0.2.2",
+        "192.0.2.77",
+    ] {
+        setup.assert_shown(peer, Some("192.0.2.1"));
+    }
+    setup.assert_shown("::1", Some("fe80::1"));
+    setup.assert_shown("2001:db8::2", Some("fe80::1"));
+    setup.translation.aliases.v4.ours = None;
+    setup.assert_shown("127.0.0.1", None);
+}
+
+#[test]
+fn the_host_alias_follows_the_host_unless_the_user_fixed_the_address() {
+    let mut setup = Setup::new();
+    setup.move_host(Some("192.0.2.50"));
+    setup.assert_leads("169.254.1.2", "192.0.2.50");
+    setup.assert_shown("192.0.2.50", Some("169.254.1.2"));
+    setup.move_host(None);
+    assert_eq!(setup.outbound(Tcp, "169.254.1.2", 80), Destination::Nowhere);
+
+    setup.move_host(Some("192.0.2.50"));
+    setup.translation.aliases.v4.guest_is_fixed = true;
+    setup.assert_leads("169.254.1.2", "192.0.2.2");
+}
