@@ -37,7 +37,7 @@ mod portable;
 mod tests;
 
 /// From this length on, vectors repay the call.
-const LONG: usize = 256;
+const LONG: usize = 384;
 
 /// A running sum.
 #[derive(Clone, Copy, Debug, Default)]

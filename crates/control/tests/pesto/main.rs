@@ -1,0 +1,6 @@
+//! Each side of the pesto protocol against the C implementation's bytes, and against the other.
+
+mod bytes;
+mod client;
+mod rig;
+mod server;

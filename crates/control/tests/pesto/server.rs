@@ -1,0 +1,162 @@
+//! Our server, with the C client's bytes and with clients that misbehave.
+
+use std::fs;
+use std::io::{ErrorKind, Write};
+use std::os::unix::fs::PermissionsExt;
+use std::time::Duration;
+
+use passt_control::{Client, listen};
+use tempfile::TempDir;
+
+use crate::bytes::{automatic, dns, greeting, ssh, update};
+use crate::rig::{Rig, StandIn, socket_path};
+
+/// Sends `request` as a new client, and returns the answer.
+fn ask(rig: &mut Rig, request: &[u8]) -> String {
+    let mut client = rig.connect();
+    rig.received(&client);
+    client.write_all(request).unwrap();
+    String::from_utf8(rig.received(&client)).unwrap()
+}
+
+fn with_byte(mut rule: Vec<u8>, offset: usize, value: u8) -> Vec<u8> {
+    rule[offset] = value;
+    rule
+}
+
+#[test]
+fn the_greeting_is_byte_exact_and_looking_changes_nothing() {
+    let mut rig = Rig::new();
+    assert_eq!(rig.received(&rig.connect()), greeting());
+    rig.settle();
+    assert_eq!(rig.instance.rules, StandIn::new().rules);
+    assert_eq!(rig.server.deadline(), None);
+}
+
+#[test]
+fn an_update_holds_though_its_client_closes_at_once_and_omitted_tables_are_emptied() {
+    let mut rig = Rig::new();
+    let mut client = rig.connect();
+    rig.received(&client);
+    client.write_all(&update(&[(1, &[dns()])])).unwrap();
+    drop(client);
+    rig.settle();
+    assert_eq!(
+        rig.instance.rules,
+        [StandIn::new().rules[0][1..].to_vec(), vec![]]
+    );
+}
+
+#[test]
+fn an_update_may_trickle_in() {
+    let mut rig = Rig::new();
+    let mut client = rig.connect();
+    rig.received(&client);
+    rig.instance.rules = Default::default();
+    for byte in update(&[(3, &[automatic()]), (1, &[ssh(), dns()])]) {
+        assert_eq!(rig.received(&client), b"");
+        client.write_all(&[byte]).unwrap();
+    }
+    assert_eq!(rig.received(&client), b"\"done\"\n");
+    assert_eq!(rig.instance.rules, StandIn::new().rules);
+}
+
+#[test]
+fn one_fault_discards_the_whole_update() {
+    let mut rig = Rig::new();
+    let after_dns = |rule| update(&[(1, &[dns(), rule])]);
+    for (request, fault) in [
+        (after_dns(dns()), "overlaps"),
+        (after_dns(with_byte(ssh(), 53, 0)), "ports from 1"),
+        (after_dns(with_byte(ssh(), 54, 1)), "neither TCP nor UDP"),
+        (after_dns(with_byte(ssh(), 55, 9)), "flags"),
+        (after_dns(with_byte(ssh(), 0, 1)), "dual-stack"),
+        (after_dns(with_byte(ssh(), 32, b'\n')), "interface"),
+        (update(&[(3, &[dns()])]), "loopback"),
+        (update(&[(2, &[])]), "unknown or repeated table"),
+        (update(&[(1, &[]), (1, &[])]), "unknown or repeated table"),
+        (vec![1, 0xff, 0xff, 0xff, 0xff], "more than 1024 rules"),
+    ] {
+        let answer = ask(&mut rig, &request);
+        assert!(
+            answer.starts_with("{\"refused\":") && answer.contains(fault),
+            "{fault}: {answer}"
+        );
+    }
+    assert_eq!(
+        ask(&mut rig, update(&[(1, &[ssh()])]).split_last().unwrap().1),
+        ""
+    );
+    rig.instance.is_passt = true;
+    assert!(ask(&mut rig, &update(&[(3, &[])])).contains("only pasta"));
+    assert_eq!(rig.instance.rules, StandIn::new().rules);
+}
+
+#[test]
+fn damaged_updates_leave_tables_that_a_client_accepts() {
+    let (mut rig, mut rng) = (Rig::new(), fastrand::Rng::with_seed(1));
+    for _ in 0..200 {
+        let request = update(&[(1, &[ssh(), dns()]), (3, &[automatic()])]);
+        let offset = rng.usize(..request.len());
+        ask(&mut rig, &with_byte(request, offset, rng.u8(..)));
+        let client = rig.with(Client::connect).unwrap();
+        assert_eq!(
+            passt_rules::Direction::ALL.map(|way| client.tables().rules(way).to_vec()),
+            rig.instance.rules
+        );
+    }
+}
+
+#[test]
+fn a_silent_client_loses_its_turn_and_cannot_apply_a_stale_update() {
+    let mut rig = Rig::new();
+    let (mut silent, next) = (rig.connect(), rig.connect());
+    assert_eq!(rig.received(&silent), greeting());
+    assert_eq!(rig.received(&next), b"");
+
+    rig.now += Duration::from_secs(5);
+    assert_eq!(rig.received(&next), greeting());
+    assert!(
+        String::from_utf8(rig.received(&silent))
+            .unwrap()
+            .contains("too late")
+    );
+    assert!(silent.write_all(&update(&[])).is_err());
+}
+
+#[test]
+fn clients_that_stop_reading_hold_up_nobody_and_are_limited() {
+    let mut rig = Rig::new();
+    rig.instance.flows = 100_000;
+    let stalled = [(); 9].map(|()| {
+        let mut client = rig.connect();
+        assert_eq!(rig.received(&client), greeting());
+        client.write_all(&[0xff]).unwrap();
+        rig.settle();
+        client
+    });
+    let dropped = stalled.each_ref().map(passt_linux::has_hung_up);
+    assert_eq!(dropped, std::array::from_fn(|index| index == 0));
+    assert_eq!(rig.server.deadline(), None);
+    assert_eq!(ask(&mut rig, &update(&[])), "\"done\"\n");
+}
+
+#[test]
+fn the_socket_is_its_owners_alone_and_replaces_only_a_stale_one() {
+    let folder = TempDir::new().unwrap();
+    let path = socket_path(&folder);
+    let live = listen(&path).unwrap();
+    assert_eq!(
+        fs::metadata(&path).unwrap().permissions().mode() & 0o777,
+        0o600
+    );
+    assert_eq!(listen(&path).unwrap_err().kind(), ErrorKind::AddrInUse);
+    assert_eq!(live.accept().unwrap_err().kind(), ErrorKind::WouldBlock);
+    drop(live);
+    listen(&path).unwrap();
+
+    fs::remove_file(&path).unwrap();
+    fs::write(&path, "precious").unwrap();
+    assert_eq!(listen(&path).unwrap_err().kind(), ErrorKind::AddrInUse);
+    assert_eq!(fs::read(&path).unwrap(), b"precious");
+}
