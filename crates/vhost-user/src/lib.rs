@@ -1,1 +1,92 @@
-//! A vhost-user network back end: protocol, guest memory and virtqueues.
+//! A vhost-user network back end: the protocol, guest memory and virtqueues.
+//!
+//! A VMM connects to a Unix socket and shares its guest's memory. From then on
+//! frames pass through two rings in that memory, without the VMM. This crate
+//! serves such a VMM as a [`Link`], and copies nothing:
+//!
+//! - [`Link::receive`] delivers the guest's frames where they lie.
+//! - [`Link::send_burst`] lends the guest's empty buffers, so that a socket can be
+//!   read straight into them.
+//! - [`Link::flush`] interrupts the guest once for all that happened, and only if
+//!   it asked for that. The guest is asked to report new empty buffers only after
+//!   they ran out.
+//!
+//! It offers checksum, TCP and UDP segmentation offloads both ways, merged
+//! buffers, indirect descriptors, event indices and what live migration needs.
+//! A driver may take any of these, or none.
+//!
+//! # Trust
+//!
+//! Neither the guest nor the VMM is trusted. Each index and descriptor is read
+//! once and checked. Whoever breaks the protocol is disconnected, with a warning
+//! that says why, and the next VMM can connect.
+//!
+//! Touching a mapping whose file has shrunk raises `SIGBUS`, so
+//! [`VhostUserLink::new`] installs a handler for it, once for the process. Faults
+//! outside guest memory go to the handler that was there before.
+//!
+//! # Limits
+//!
+//! One pair of split rings with up to 32,768 entries, 32 memory regions, and
+//! 1,024 descriptors in a chain. Kick and call descriptors must be eventfds.
+//! Frames wait in a ring that is disabled; they are not discarded.
+//!
+//! # Example
+//!
+//! A back end that returns every frame to its sender:
+//!
+//! ```
+//! use std::os::unix::net::UnixStream;
+//!
+//! use passt_vhost_user::{Link, LinkEvent, Poller, VhostUserLink, Vmm};
+//!
+//! let (connection, vmm) = UnixStream::pair()?;
+//! # drop(vmm);
+//! let mut link = VhostUserLink::new(Vmm::connected(connection));
+//! let mut poller = Poller::new()?;
+//! link.attach(poller.watcher(0))?;
+//!
+//! while !matches!(link.next_event(), Some(LinkEvent::Disconnected)) {
+//!     for event in poller.wait(None)? {
+//!         link.on_ready(event.token, event.ready);
+//!     }
+//!     let mut frames = Vec::new();
+//!     while link.receive(&mut |batch| {
+//!         for (frame, offload) in batch.iter() {
+//!             let mut copy = vec![0; frame.len()];
+//!             frame.copy_to(&mut copy);
+//!             frames.push((copy, offload));
+//!         }
+//!     }) {}
+//!     for (frame, offload) in frames {
+//!         let spans = [frame.as_slice().into()];
+//!         if link.send(passt_vhost_user::Bytes::new(&spans), offload).is_err() {
+//!             break;
+//!         }
+//!     }
+//!     link.flush();
+//! }
+//! # Ok::<(), std::io::Error>(())
+//! ```
+
+#![deny(clippy::unwrap_used, clippy::expect_used, clippy::panic)]
+
+mod device;
+mod dirty;
+mod fault;
+mod features;
+mod inbound;
+mod link;
+#[allow(unsafe_code)]
+mod mapping;
+mod memory;
+mod message;
+mod outbound;
+mod queue;
+mod session;
+#[allow(unsafe_code)]
+mod sigbus;
+
+pub use link::VhostUserLink;
+pub use passt_linux::Poller;
+pub use passt_tap::{Bytes, Link, LinkEvent, Vmm};

@@ -1,0 +1,239 @@
+//! Whatever a VMM or its guest does costs at most its own link.
+
+use std::io::{IoSlice, Write};
+use std::os::fd::AsRawFd;
+use std::sync::atomic::{AtomicBool, Ordering};
+
+use nix::sys::eventfd::EventFd;
+use nix::sys::socket::{ControlMessage, MsgFlags, sendmsg};
+use passt_testkit::noise;
+use passt_testkit::vmm::{Card, Profile, Ring};
+use vhost::VhostBackend;
+
+use crate::protocol::message;
+use crate::rig::*;
+
+/// Sets up descriptor 0 of a ring whose buffers should have the flag `direction`.
+type BadChain = fn(&Ring, u16);
+
+const TABLE: usize = 0x20000;
+const BUFFER: (usize, usize) = (0x30000, 100);
+
+fn first(ring: &Ring, buffer: (usize, usize), flags: u16, next: u16) {
+    ring.describe(ring.descriptors, 0, buffer, flags, next);
+}
+
+const BAD_CHAINS: [BadChain; 10] = [
+    |ring, direction| first(ring, BUFFER, direction | Ring::NEXT, 0),
+    |ring, direction| first(ring, BUFFER, direction | Ring::NEXT, ring.size),
+    |ring, direction| first(ring, BUFFER, direction ^ Ring::WRITE, 0),
+    |ring, direction| first(ring, (1 << 40, 100), direction, 0),
+    |ring, direction| first(ring, (usize::MAX - 5, 100), direction, 0),
+    |ring, direction| first(ring, (BUFFER.0, 0), direction, 0),
+    |ring, _| first(ring, (1 << 40, 16), Ring::INDIRECT, 0),
+    |ring, _| first(ring, (TABLE, 15), Ring::INDIRECT, 0),
+    |ring, direction| {
+        first(ring, (TABLE, 16), Ring::INDIRECT, 0);
+        ring.describe(TABLE, 0, (TABLE, 16), direction | Ring::INDIRECT, 0);
+    },
+    |ring, direction| {
+        first(ring, (TABLE, 16), Ring::INDIRECT, 0);
+        ring.describe(TABLE, 0, BUFFER, direction | Ring::NEXT, 0);
+    },
+];
+
+/// Everything that the owner of a link does with it.
+fn exercise(rig: &mut Rig) -> Vec<Vec<u8>> {
+    let frame = noise(100);
+    // Either may be refused.
+    let _ = (rig.burst(&frame, 50, 100), rig.send(&frame));
+    rig.received()
+}
+
+#[test]
+fn bad_chains_drop_the_link() {
+    let mut rig = Rig::new();
+    for bad_chain in BAD_CHAINS {
+        for direction in [0, Ring::WRITE] {
+            let mut card = rig.plug_in(Profile::LINUX);
+            let ring = if direction == 0 {
+                &mut card.transmit
+            } else {
+                &mut card.receive
+            };
+            bad_chain(ring, direction);
+            ring.offer_head(0);
+            ring.publish();
+            assert!(exercise(&mut rig).is_empty());
+            rig.assert_dropped();
+        }
+    }
+}
+
+#[test]
+fn an_index_that_jumps_drops_the_link() {
+    for index in [257_u16, 0x8000, 0xffff] {
+        let (mut rig, card) = Rig::with(Profile::LINUX);
+        card.memory
+            .write(card.transmit.available + 2, &index.to_le_bytes());
+        assert!(exercise(&mut rig).is_empty());
+        rig.assert_dropped();
+    }
+}
+
+#[test]
+fn memory_that_shrinks_drops_the_link() {
+    // The rings go too, or only the receive buffers and the other ring.
+    for size in [0, 0x4000] {
+        let (mut rig, mut card) = Rig::with(Profile::LINUX);
+        card.replenish();
+        card.memory.file().set_len(size).unwrap();
+        exercise(&mut rig);
+        rig.assert_dropped();
+    }
+}
+
+#[test]
+fn a_log_that_shrinks_drops_the_link() {
+    let (mut rig, mut card) = Rig::with(Profile::LINUX);
+    card.replenish();
+    rig.serve(|| card.log_writes())
+        .unwrap()
+        .file()
+        .set_len(0)
+        .unwrap();
+    exercise(&mut rig);
+    rig.assert_dropped();
+}
+
+#[test]
+fn bad_set_ups_drop_the_link() {
+    let set_ups: [fn(&mut Card) -> bool; 6] = [
+        |card| card.memory.file().set_len(4096).is_ok() && card.start().is_ok(),
+        |card| card.back_end.front_end.set_features(1 << 34).is_ok(),
+        |card| {
+            card.receive.size = 100;
+            card.start().is_ok()
+        },
+        |card| {
+            card.receive.used = card.memory.size() - 8;
+            card.start().is_ok()
+        },
+        |card| {
+            card.transmit.descriptors += 4;
+            card.start().is_ok()
+        },
+        |card| {
+            let mut regions = card.regions();
+            regions[1].guest_phys_addr = u64::MAX - 4095;
+            card.back_end.front_end.set_mem_table(&regions).is_ok()
+        },
+    ];
+    for set_up in set_ups {
+        let mut rig = Rig::new();
+        let mut card = rig.stopped_card(Profile::LINUX);
+        assert!(!rig.serve(|| set_up(&mut card)));
+        rig.assert_dropped();
+    }
+}
+
+#[test]
+fn bad_messages_drop_the_link() {
+    let mut rig = Rig::new();
+    for bytes in [
+        message(999, 0, &[]),
+        message(1, 2, &[]),
+        message(2, 0, &[0; 7]),
+        message(3, 0, &[0; 4097]),
+        message(5, 0, &[1; 40]),
+        message(8, 0, &[2, 0, 0, 0, 8, 0, 0, 0]),
+        message(12, 0, &0x100_u64.to_ne_bytes()),
+        message(42, 0, &[0; 8]),
+        // The replies are never read.
+        message(1, 0, &[]).repeat(600),
+    ] {
+        let mut socket = rig.connect();
+        socket.write_all(&bytes).unwrap();
+        while rig.wake() {}
+        rig.assert_dropped();
+    }
+}
+
+#[test]
+fn half_a_message_holds_up_no_frame() {
+    let (mut rig, mut card) = Rig::with(Profile::LINUX);
+    card.back_end
+        .socket
+        .write_all(&message(2, 0, &[0; 8])[..15])
+        .unwrap();
+    rig.assert_carries(&mut card);
+    assert!(!rig.wake());
+}
+
+fn pass_descriptor(card: &Card, code: u32, fd: &impl AsRawFd) {
+    let (bytes, fds) = (message(code, 0, &[0; 8]), [fd.as_raw_fd()]);
+    let (socket, rights) = (
+        card.back_end.socket.as_raw_fd(),
+        ControlMessage::ScmRights(&fds),
+    );
+    sendmsg::<()>(
+        socket,
+        &[IoSlice::new(&bytes)],
+        &[rights],
+        MsgFlags::empty(),
+        None,
+    )
+    .unwrap();
+}
+
+#[test]
+fn kicks_and_calls_must_be_eventfds() {
+    for code in [12, 13] {
+        let (mut rig, card) = Rig::with(Profile::LINUX);
+        pass_descriptor(&card, code, &std::io::pipe().unwrap().1);
+        rig.assert_dropped();
+    }
+}
+
+#[test]
+fn a_full_blocking_call_descriptor_does_not_block() {
+    let (mut rig, mut card) = Rig::with(Profile::LINUX);
+    let call = EventFd::new().unwrap();
+    call.write(u64::MAX - 1).unwrap();
+    pass_descriptor(&card, 13, &call);
+    rig.wake();
+    rig.received();
+    rig.assert_carries(&mut card);
+}
+
+#[test]
+fn rings_may_change_while_they_are_read() {
+    let mut random = fastrand::Rng::with_seed(2);
+    for profile in PROFILES.repeat(5) {
+        let (mut rig, mut card) = Rig::with(Profile {
+            queue_size: 16,
+            ..profile
+        });
+        card.replenish();
+        (0..4).for_each(|_| transmit(&mut card, &noise(2000)));
+        let done = AtomicBool::new(false);
+        std::thread::scope(|scope| {
+            scope.spawn(|| {
+                while !done.load(Ordering::Relaxed) {
+                    let ring = random.choice([&card.receive, &card.transmit]).unwrap();
+                    let part = random
+                        .choice([ring.descriptors, ring.available, ring.used])
+                        .unwrap();
+                    card.memory.write(
+                        part + random.usize(..256),
+                        &[random.u8(..) >> random.u8(..8)],
+                    );
+                }
+            });
+            (0..200).for_each(|_| drop(exercise(&mut rig)));
+            done.store(true, Ordering::Relaxed);
+        });
+        drop(card);
+        rig.assert_dropped();
+    }
+}

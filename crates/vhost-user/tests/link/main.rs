@@ -1,0 +1,7 @@
+//! The back end against rust-vmm's front end and the test kit's driver.
+
+mod frames;
+mod hostile;
+mod migration;
+mod protocol;
+mod rig;
