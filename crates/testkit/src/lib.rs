@@ -39,11 +39,6 @@
 //! # fn main() {}
 //! ```
 
-#![expect(
-    clippy::test_attr_in_doctest,
-    reason = "the example shows how to write a test"
-)]
-
 pub mod cache;
 mod dns;
 pub mod frames;
@@ -57,29 +52,14 @@ mod process;
 mod qemu;
 mod shell;
 mod transfer;
-/// PLACEHOLDER until src/vmm/ is in: replace this whole block with `pub mod vmm;`.
-#[allow(missing_docs)]
-pub mod vmm {
-    #[derive(Debug)]
-    pub struct Vmm;
-    pub enum Driver {
-        Stream,
-        VhostUser,
-        PlainVhostUser,
-    }
-    impl Vmm {
-        pub fn start(_: Driver, _: &std::path::Path, _: &str) -> std::io::Result<Self> {
-            Err(std::io::Error::other("the stand-in VMM is not written yet"))
-        }
-    }
-}
+pub mod vmm;
 mod wait;
 mod wire;
 
 pub use dns::Dns;
 pub use frames::Frames;
 pub use guest::{Container, Guest, Link};
-pub use lab::{BIN, BIN_DIR_VARIABLE, SCRATCH, USER, furnish, lab, lab_within, sealed, syslog};
+pub use lab::{BIN, BIN_DIR_VARIABLE, SCRATCH, USER, lab, lab_within, move_into_lab, syslog};
 pub use net::{HOST, Net, REMOTE, any};
 pub use network::{FAR, FAR4, FAR6, GATEWAY4, GATEWAY6, HOST4, HOST6, impair_uplink};
 pub use nix::sys::signal::Signal;
