@@ -51,7 +51,9 @@ pub struct Config {
     pub dhcpv6: bool,
     /// Whether any neighbour discovery message is sent, router advertisements included.
     pub ndp: bool,
-    /// Whether router advertisements are also sent unasked, every few minutes.
+    /// Whether router advertisements are sent at all.
+    pub ra: bool,
+    /// Whether they are also sent unasked, every few minutes.
     pub unsolicited_ra: bool,
 }
 
@@ -70,6 +72,7 @@ impl Default for Config {
             dhcp: true,
             dhcpv6: true,
             ndp: true,
+            ra: true,
             unsolicited_ra: true,
         }
     }

@@ -86,6 +86,9 @@ fn advertise_neighbour(neighbour: Station, to: Station) -> Option<Vec<u8>> {
 }
 
 fn advertise_router(config: &Config, to: Station) -> Option<Vec<u8>> {
+    if !config.ra {
+        return None;
+    }
     let assignable = config.assignable_v6();
     let kind = Icmpv6Type::RouterAdvertisement(RouterAdvertisementHeader {
         cur_hop_limit: HOP_LIMIT,

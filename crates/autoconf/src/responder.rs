@@ -120,7 +120,8 @@ impl Responder {
     }
 
     fn schedule_advertisement(&mut self, now: Instant) {
-        let advertises = self.config.unsolicited_ra && self.config.ndp_network().is_some();
+        let config = &self.config;
+        let advertises = config.ra && config.unsolicited_ra && config.ndp_network().is_some();
         let interval = Duration::from_secs(self.random.u64(ADVERTISEMENT_INTERVAL));
         self.next_advertisement = advertises.then(|| now + interval);
     }

@@ -219,25 +219,29 @@ mod tests {
     use super::*;
     use std::net::{TcpListener, UdpSocket};
 
-    #[test]
-    fn the_fallback_finds_servers_but_not_clients() {
-        let mut source = Source::proc().unwrap();
+    fn finds_servers_but_not_clients(mut scanner: Scanner) {
         let tcp = TcpListener::bind("127.0.0.1:0").unwrap();
         let [server, client] = [(); 2].map(|()| UdpSocket::bind("127.0.0.1:0").unwrap());
         client.connect(server.local_addr().unwrap()).unwrap();
-        for _ in 0..2 {
-            let found = source.scan().unwrap();
-            assert!(found.tcp.contains(Port(tcp.local_addr().unwrap().port())));
-            assert!(
-                found
-                    .udp
-                    .contains(Port(server.local_addr().unwrap().port()))
-            );
-            assert!(
-                !found
-                    .udp
-                    .contains(Port(client.local_addr().unwrap().port()))
-            );
-        }
+        let [listener, server, client] =
+            [tcp.local_addr(), server.local_addr(), client.local_addr()]
+                .map(|at| Port(at.unwrap().port()));
+
+        let found = scanner.scan().unwrap();
+        assert!(found.tcp.contains(listener));
+        assert!(found.udp.contains(server) && !found.udp.contains(client));
+        drop(tcp);
+        assert!(!scanner.scan().unwrap().tcp.contains(listener));
+    }
+
+    #[test]
+    fn a_scan_finds_servers_but_not_clients() {
+        finds_servers_but_not_clients(Scanner::open().unwrap());
+    }
+
+    #[test]
+    fn so_does_the_fallback() {
+        let (source, found) = (Source::proc().unwrap(), Listening::default());
+        finds_servers_but_not_clients(Scanner { source, found });
     }
 }
