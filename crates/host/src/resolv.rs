@@ -7,7 +7,7 @@
 use std::net::{Ipv4Addr, Ipv6Addr};
 
 use passt_inany::{Addr, Family};
-use tracing::warn;
+use tracing::{info, warn};
 
 const MAX_NAMESERVERS_PER_FAMILY: usize = 3;
 const MAX_SEARCH_DOMAINS: usize = 6;
@@ -54,6 +54,7 @@ impl ResolvConf {
             }
         }
         if conf.nameservers.is_empty() {
+            info!("No line of resolv.conf names a resolver; like the host, assuming 127.0.0.1");
             conf.nameservers.push(Nameserver {
                 addr: Addr::loopback(Family::V4),
                 scope: None,
