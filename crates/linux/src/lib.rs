@@ -13,6 +13,7 @@
 mod datagram;
 mod io;
 mod poll;
+mod repair;
 mod rights;
 mod socket;
 mod span;
@@ -23,6 +24,7 @@ pub use datagram::{Envelope, IcmpError, Inbox, Received};
 pub use io::{MAX_SPANS, random_bytes, write_spans};
 pub use poll::{Event, Interest, Poller, Watcher, has_hung_up};
 pub use socket::{Socket, SocketKind};
+pub use repair::{Fin, TcpImage};
 pub use rights::recv_with_fds;
 pub use span::{Span, SpanMut};
 pub use tun::{open_tap, set_tap_offloads};
