@@ -1,3 +1,65 @@
-//! Builds, tests and benchmarks the workspace.
+//! Builds, tests and benchmarks the workspace: `cargo xtask --help`.
+//!
+//! Cargo always runs as the caller. Only the steps that need root, which are
+//! installing packages and making labs, go through `sudo`.
 
-fn main() {}
+#![forbid(unsafe_code)]
+
+mod bench;
+mod run;
+mod setup;
+mod test;
+
+use std::path::PathBuf;
+use std::process::Command;
+use std::time::Duration;
+
+use anyhow::Result;
+use clap::Parser;
+
+use crate::run::Run;
+
+/// Builds, tests and benchmarks the workspace. Needs root or sudo.
+#[derive(Parser)]
+#[command(bin_name = "cargo xtask")]
+enum Task {
+    /// Installs what is missing and runs every test, ignored ones too
+    Test {
+        /// Run only tests whose name contains one of these
+        filters: Vec<String>,
+    },
+    /// Compares our speed with upstream's, slirp4netns's and the host's own
+    Bench(bench::Options),
+    /// Installs and builds what tests and benchmarks need
+    Setup,
+    /// Runs a command or a shell, for an hour at most, on the host of a new lab
+    Lab {
+        /// The binaries to put in the lab [default: the workspace's debug build]
+        #[arg(long, value_name = "FOLDER")]
+        bin_dir: Option<PathBuf>,
+        /// The command and its arguments
+        #[arg(trailing_var_arg = true, default_value = "bash")]
+        command: Vec<String>,
+    },
+    /// Takes one figure for `bench`
+    #[command(hide = true)]
+    Measure(bench::Measurement),
+}
+
+fn main() -> Result<()> {
+    match Task::parse() {
+        Task::Test { filters } => test::run(&filters),
+        Task::Bench(options) => bench::run(&options),
+        _ if !run::is_root() => {
+            let mut again = run::as_root(std::env::current_exe()?);
+            again.args(std::env::args_os().skip(1)).run()
+        }
+        Task::Setup => setup::install(),
+        Task::Lab { bin_dir, command } => {
+            let binaries = bin_dir.map_or_else(|| run::output_folder("dev"), Ok)?;
+            passt_testkit::move_into_lab(&binaries, Duration::from_secs(3600));
+            Command::new(&command[0]).args(&command[1..]).run()
+        }
+        Task::Measure(measurement) => measurement.take(),
+    }
+}

@@ -3,7 +3,8 @@
 use std::os::unix::fs::PermissionsExt;
 use std::os::unix::net::UnixDatagram;
 use std::path::{Path, PathBuf};
-use std::process::{Command, Stdio};
+use std::os::unix::process::CommandExt;
+use std::process::Command;
 use std::sync::Mutex;
 use std::time::Duration;
 use std::{env, fs, thread};
@@ -81,10 +82,19 @@ macro_rules! on_links {
     };
 }
 
+/// Starts this program again, with the same arguments, in a new lab. There, it returns.
+pub fn move_into_lab(binaries: &Path, limit: Duration) {
+    if env::var_os(INSIDE_VARIABLE).is_none() {
+        let error = sealed(binaries, limit).args(env::args_os().skip(1)).exec();
+        panic!("cannot start `timeout`: {error}");
+    }
+    furnish();
+}
+
 /// A command that runs this executable again in new namespaces, where it must call [`furnish`].
 ///
 /// Every process in them is killed when it exits, or after `limit`.
-pub fn sealed(binaries: &Path, limit: Duration) -> Command {
+fn sealed(binaries: &Path, limit: Duration) -> Command {
     assert!(
         nix::unistd::geteuid().is_root(),
         "a lab needs root: use `cargo xtask test`"
@@ -108,13 +118,12 @@ pub fn sealed(binaries: &Path, limit: Duration) -> Command {
         .args(["sh", "-c", r#"umask 022; "$@"; exit"#, "lab"])
         .arg(env::current_exe().expect("this executable has a path"))
         .envs([("PATH", path.as_str()), ("LC_ALL", "C")])
-        .env(INSIDE_VARIABLE, binaries)
-        .stdin(Stdio::null());
+        .env(INSIDE_VARIABLE, binaries);
     command
 }
 
 /// Turns the empty namespaces of [`sealed`] into a lab.
-pub fn furnish() {
+fn furnish() {
     // Opened first, since the lab's own /tmp may hide them.
     let binaries = open_binaries(&assert_inside());
     let (_, most) = getrlimit(Resource::RLIMIT_NOFILE).expect("every process has limits");

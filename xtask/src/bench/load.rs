@@ -1,0 +1,178 @@
+//! The loads: iperf3 for bulk, and our own for round trips and connections.
+//!
+//! Ours return how many seconds each repetition took.
+
+use std::io::{self, Read, Write};
+use std::net::{IpAddr, TcpStream};
+use std::thread;
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result, bail};
+use passt_testkit::{Net, accept, eventually};
+use serde_json::Value;
+
+use super::measure::Route;
+use super::rows::Direction;
+
+pub(super) const IPERF_PORT: u16 = 5201;
+const ECHO_PORT: u16 = 7000;
+const QUIET_PORT: u16 = 7001;
+const MESSAGE_LEN: usize = 64;
+
+/// An iperf3 server.
+pub(super) struct Iperf(IpAddr);
+
+impl Iperf {
+    /// Starts one in `net`, which clients reach as `address`.
+    pub(super) fn serve(net: &Net, address: IpAddr) -> Self {
+        // A bound server answers UDP from the address that was asked. Spliced
+        // connections, though, may arrive on any of the namespace's addresses.
+        let bind = if address.is_loopback() {
+            String::new()
+        } else {
+            format!("--bind {address}")
+        };
+        net.spawn(&format!(
+            "iperf3 --server --port {IPERF_PORT} --interval 0 {bind} >&2"
+        ));
+        eventually("iperf3 listens", || net.listens_on(IPERF_PORT));
+        Self(address)
+    }
+
+    /// The command of a client that prints a [`Report`].
+    pub(super) fn command(&self, way: Direction, options: &str, length: Duration) -> String {
+        let reverse = if way == Direction::Down {
+            "--reverse"
+        } else {
+            ""
+        };
+        let (address, seconds) = (self.0, length.as_secs());
+        format!(
+            "iperf3 --client {address} --port {IPERF_PORT} --json --time {seconds} {reverse} {options}"
+        )
+    }
+}
+
+/// What an iperf3 client printed.
+pub(super) struct Report(Value);
+
+impl Report {
+    pub(super) fn parse(json: &str) -> Result<Self> {
+        let report: Value =
+            serde_json::from_str(json).with_context(|| format!("iperf3 printed: {json}"))?;
+        if let Some(error) = report.get("error") {
+            bail!("iperf3: {error}");
+        }
+        Ok(Self(report))
+    }
+
+    /// The gigabits a second that arrived.
+    pub(super) fn rate(&self) -> Result<f64> {
+        Ok(number(&self.0, "/end/sum_received/bits_per_second")? / 1e9)
+    }
+
+    /// The gigabits that arrived.
+    pub(super) fn gigabits(&self) -> Result<f64> {
+        Ok(number(&self.0, "/end/sum_received/bytes")? * 8.0 / 1e9)
+    }
+
+    /// The rate of each second.
+    pub(super) fn seconds(&self) -> Result<Vec<f64>> {
+        let intervals = self.0["intervals"]
+            .as_array()
+            .context("iperf3 gave no intervals")?;
+        let whole = intervals
+            .iter()
+            .filter(|interval| interval["sum"]["seconds"].as_f64() > Some(0.5));
+        whole
+            .map(|interval| number(interval, "/sum/bits_per_second"))
+            .collect()
+    }
+}
+
+fn number(json: &Value, pointer: &str) -> Result<f64> {
+    let number = json.pointer(pointer).and_then(Value::as_f64);
+    number.with_context(|| format!("iperf3 gave no {pointer}: it must be version 3.11 or later"))
+}
+
+pub(super) fn tcp_round_trips(route: &Route, length: Duration) -> io::Result<Vec<f64>> {
+    let (client, server) = route.client.pair(&route.server, (route.address, ECHO_PORT));
+    client.set_nodelay(true)?;
+    server.set_nodelay(true)?;
+    thread::spawn(move || while answer(&server).is_ok() {});
+    repeat(length, || ask(&client))
+}
+
+pub(super) fn udp_round_trips(route: &Route, length: Duration) -> io::Result<Vec<f64>> {
+    let server = route.server.udp((route.address, ECHO_PORT));
+    let client = route.client.udp_to((route.address, ECHO_PORT));
+    let mut message = [0; MESSAGE_LEN];
+    thread::spawn(move || {
+        while let Ok((_, client)) = server.recv_from(&mut message)
+            && server.send_to(&message, client).is_ok()
+        {}
+    });
+    repeat(length, || {
+        client
+            .send(&message)
+            .and_then(|_| client.recv(&mut message))
+            .map(drop)
+    })
+}
+
+/// One after the other, each with one round trip. The server closes first, so ports last.
+pub(super) fn connections(route: &Route, length: Duration) -> io::Result<Vec<f64>> {
+    let listener = route.server.listen((route.address, ECHO_PORT));
+    thread::spawn(move || while answer(&accept(&listener)).is_ok() {});
+    route.client.enter(|| {
+        repeat(length, || {
+            let mut client = TcpStream::connect((route.address, ECHO_PORT))?;
+            ask(&client)?;
+            client.read(&mut [0]).map(drop)
+        })
+    })
+}
+
+/// Opens connections that have each carried one round trip.
+pub(super) fn quiet_flows(route: &Route, count: usize) -> Vec<(TcpStream, TcpStream)> {
+    if count == 0 {
+        return Vec::new();
+    }
+    let listener = route.server.listen((route.address, QUIET_PORT));
+    let open = |_| {
+        let client = route
+            .client
+            .connect((route.address, QUIET_PORT))
+            .expect("cannot connect");
+        let ends = (client, accept(&listener));
+        passt_testkit::chat(&ends);
+        ends
+    };
+    (0..count).map(open).collect()
+}
+
+fn ask(mut stream: &TcpStream) -> io::Result<()> {
+    let mut message = [0; MESSAGE_LEN];
+    stream.write_all(&message)?;
+    stream.read_exact(&mut message)
+}
+
+fn answer(mut stream: &TcpStream) -> io::Result<()> {
+    let mut message = [0; MESSAGE_LEN];
+    stream.read_exact(&mut message)?;
+    stream.write_all(&message)
+}
+
+fn repeat(length: Duration, mut once: impl FnMut() -> io::Result<()>) -> io::Result<Vec<f64>> {
+    // The first time resolves neighbours and sets the flow up.
+    once()?;
+    let start = Instant::now();
+    let (mut last, mut seconds) = (start, Vec::new());
+    while last - start < length {
+        once()?;
+        let now = Instant::now();
+        seconds.push((now - last).as_secs_f64());
+        last = now;
+    }
+    Ok(seconds)
+}
