@@ -150,7 +150,8 @@ impl Guest {
         };
         if link != Link::Tap {
             guest.bring_up();
-            guest.ip("tuntap add eth0 mode tap");
+            // A real card holds its guest back when full. A tap drops, so it gets a long queue.
+            guest.ip("tuntap add eth0 mode tap; link set eth0 txqueuelen 8192");
             guest.connect_vmm();
         }
         guest
@@ -186,6 +187,15 @@ impl Guest {
     /// Ends the stand-in VMM. The guest keeps its interface and its connections.
     pub fn disconnect_vmm(&mut self) {
         *self.vmm = None;
+    }
+
+    /// Kills passt and connects to a new one, without a word to the guest.
+    #[track_caller]
+    pub fn restart_passt(&mut self, options: &str) {
+        self.disconnect_vmm();
+        self.daemon.kill();
+        (self.daemon, self.socket) = self.link.passt(options);
+        self.connect_vmm();
     }
 
     /// Connects a new stand-in VMM to passt's socket.

@@ -2,8 +2,8 @@
 
 use std::os::unix::fs::PermissionsExt;
 use std::os::unix::net::UnixDatagram;
-use std::path::{Path, PathBuf};
 use std::os::unix::process::CommandExt;
+use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::sync::Mutex;
 use std::time::Duration;
@@ -65,6 +65,14 @@ pub fn lab_within(limit: Duration, test: impl FnOnce()) {
 macro_rules! on_every_link {
     ($($test:ident),+ $(,)?) => {$(
         $crate::on_links!($test: tap Tap, stream Stream, vhost_user VhostUser, plain_vhost_user PlainVhostUser);
+    )+};
+}
+
+/// [`on_every_link`] without pasta's tap.
+#[macro_export]
+macro_rules! on_passt_links {
+    ($($test:ident),+ $(,)?) => {$(
+        $crate::on_links!($test: stream Stream, vhost_user VhostUser, plain_vhost_user PlainVhostUser);
     )+};
 }
 

@@ -1,0 +1,206 @@
+//! TCP between a real kernel as the guest and another machine, on a link that loses nothing.
+
+use std::io::{ErrorKind, Read, Write};
+use std::net::Shutdown;
+use std::time::Duration;
+
+use passt_testkit::*;
+use socket2::{SockRef, TcpKeepalive};
+
+on_every_link!(
+    is_byte_exact_at_every_mtu,
+    is_byte_exact_on_a_forwarded_port,
+    concurrent_connections_keep_their_own_data_and_leave_nothing_behind,
+    an_upload_never_waits_for_a_timeout,
+    a_server_in_the_guest_may_speak_first,
+    data_and_a_half_close_may_precede_the_accept,
+    either_side_may_half_close_and_then_download,
+    a_closed_port_is_refused_at_once,
+    an_unreachable_destination_is_not_reported_as_refused,
+    a_reset_is_passed_on_both_ways,
+    stalled_readers_cost_no_cpu_and_can_resume,
+    urgent_data_keeps_its_place_in_the_stream,
+    keep_alives_are_answered,
+);
+
+fn is_byte_exact_at_every_mtu(link: Link) {
+    for mtu in [65520, 9001, 1500, 1280] {
+        let guest = Guest::start(link, &format!("--mtu {mtu}"));
+        for far in FAR {
+            exchange(guest.pair(REMOTE, (far, 7000)), 2 * MIB + 1);
+        }
+    }
+}
+
+fn is_byte_exact_on_a_forwarded_port(link: Link) {
+    let guest = Guest::start(link, "-t 8000:80");
+    for host in [HOST4, HOST6] {
+        let (client, server) = REMOTE.pair_via((host, 8000), &guest, (host, 80));
+        assert_eq!(server.peer_addr().unwrap(), client.local_addr().unwrap());
+        exchange((client, server), 2 * MIB + 1);
+    }
+}
+
+fn concurrent_connections_keep_their_own_data_and_leave_nothing_behind(link: Link) {
+    let guest = Guest::start(link, "--mtu 1500");
+    // Once this is through, the link has all its descriptors.
+    let first = guest.pair(REMOTE, (FAR4, 6999));
+    chat(&first);
+    let before = guest.daemon.descriptors();
+    let pairs: Vec<_> = (0..40)
+        .map(|index| guest.pair(REMOTE, (FAR[index % 2], 7000)))
+        .collect();
+    let running: Vec<_> = pairs
+        .into_iter()
+        .map(|pair| background(|| exchange(pair, 200_001)))
+        .collect();
+    running.into_iter().for_each(Task::join);
+    eventually("the sockets are closed", || {
+        guest.daemon.descriptors() <= before
+    });
+}
+
+fn an_upload_never_waits_for_a_timeout(link: Link) {
+    for (mtu, far) in [(65520, FAR4), (1500, FAR6)] {
+        let guest = Guest::start(link, &format!("--mtu {mtu}"));
+        for _ in 0..3 {
+            let (near, far) = guest.pair(REMOTE, (far, 7000));
+            transfer(&near, &far, 8 * MIB);
+        }
+        assert_eq!(guest.counter("TcpExtTCPTimeouts"), 0, "at MTU {mtu}");
+        assert_eq!(guest.counter("TcpExtTCPFastRetrans"), 0, "at MTU {mtu}");
+    }
+}
+
+fn a_server_in_the_guest_may_speak_first(link: Link) {
+    let guest = Guest::start(link, "-t 8000");
+    for host in [HOST4, HOST6] {
+        let (client, server) = REMOTE.pair(&guest, (host, 8000));
+        chat(&(server, client));
+    }
+}
+
+fn data_and_a_half_close_may_precede_the_accept(link: Link) {
+    let guest = Guest::start(link, "-t 8000");
+    for host in [HOST4, HOST6] {
+        let listener = guest.listen((host, 8000));
+        guest.daemon.signal(Signal::SIGSTOP);
+        let client = REMOTE.connect((host, 8000)).unwrap();
+        send_all(&client, b"early");
+        guest.daemon.signal(Signal::SIGCONT);
+        let server = accept(&listener);
+        assert_eq!(read_all(&server), b"early");
+        transfer(&server, &client, 1000);
+    }
+}
+
+fn either_side_may_half_close_and_then_download(link: Link) {
+    let guest = Guest::start(link, "");
+    for address in FAR {
+        let (near, far) = guest.pair(REMOTE, (address, 7000));
+        transfer(&near, &far, 7);
+        transfer(&far, &near, 6 * MIB);
+
+        let (near, far) = guest.pair(REMOTE, (address, 7001));
+        far.shutdown(Shutdown::Write).unwrap();
+        assert_eq!(read_all(&near), b"");
+        transfer(&near, &far, 6 * MIB);
+    }
+}
+
+fn a_closed_port_is_refused_at_once(link: Link) {
+    let guest = Guest::start(link, "-t 8000");
+    for (far, host) in [(FAR4, HOST4), (FAR6, HOST6)] {
+        let error = guest.connect((far, 7000)).unwrap_err();
+        assert_eq!(error.kind(), ErrorKind::ConnectionRefused);
+        // The host's kernel has accepted this one already, so a reset is all that is left.
+        match REMOTE.connect((host, 8000)) {
+            Ok(client) => assert_reset(&client),
+            Err(error) => assert_eq!(error.kind(), ErrorKind::ConnectionReset),
+        }
+    }
+    assert_eq!(guest.counter("TcpExtTCPSynRetrans"), 0);
+}
+
+fn an_unreachable_destination_is_not_reported_as_refused(link: Link) {
+    let guest = Guest::start(link, "");
+    HOST.ip("route add unreachable 203.0.113.1; route add unreachable 2001:db8:9::1");
+    REMOTE.sysctl("net.ipv4.ip_forward", "1");
+    // The host has no route to the first two, and its gateway none to the others.
+    for address in [
+        "203.0.113.1",
+        "2001:db8:9::1",
+        "203.0.113.2",
+        "2001:db8:9::2",
+    ] {
+        let kind = guest.connect((address, 80)).unwrap_err().kind();
+        let unreachable = [ErrorKind::HostUnreachable, ErrorKind::NetworkUnreachable];
+        assert!(unreachable.contains(&kind), "{address}: {kind:?}");
+    }
+}
+
+fn a_reset_is_passed_on_both_ways(link: Link) {
+    let guest = Guest::start(link, "");
+    for address in FAR {
+        let (near, far) = guest.pair(REMOTE, (address, 7000));
+        abort(near);
+        assert_reset(&far);
+
+        let ends = guest.pair(REMOTE, (address, 7000));
+        chat(&ends);
+        abort(ends.1);
+        assert_reset(&ends.0);
+    }
+}
+
+fn stalled_readers_cost_no_cpu_and_can_resume(link: Link) {
+    // Small buffers fill soon, even for a debug build.
+    let guest = Guest::start(link, "");
+    for net in [HOST, REMOTE, &guest] {
+        net.sysctl("net.ipv4.tcp_rmem", "4096 131072 524288");
+        net.sysctl("net.ipv4.tcp_wmem", "4096 16384 524288");
+    }
+    let mut stalled = Vec::new();
+    for address in FAR {
+        let (near, far) = guest.pair(REMOTE, (address, 7000));
+        stalled.push(Transfer::start(&near, &far, 6 * MIB));
+        stalled.push(Transfer::start(&far, &near, 6 * MIB));
+    }
+    pause(1000);
+    guest.daemon.assert_idle();
+    stalled.into_iter().for_each(Transfer::finish);
+}
+
+fn urgent_data_keeps_its_place_in_the_stream(link: Link) {
+    let guest = Guest::start(link, "");
+    for address in FAR {
+        let (near, far) = guest.pair(REMOTE, (address, 7000));
+        for (mut source, mut sink) in [(&near, &far), (&far, &near)] {
+            SockRef::from(sink).set_out_of_band_inline(true).unwrap();
+            source.write_all(b"before").unwrap();
+            SockRef::from(source).send_out_of_band(b"!").unwrap();
+            source.write_all(b"after").unwrap();
+            let mut got = [0; 12];
+            sink.read_exact(&mut got).unwrap();
+            assert_eq!(&got, b"before!after");
+        }
+        exchange((near, far), MIB);
+    }
+}
+
+fn keep_alives_are_answered(link: Link) {
+    let guest = Guest::start(link, "");
+    let second = Duration::from_secs(1);
+    let impatient = TcpKeepalive::new()
+        .with_time(second)
+        .with_interval(second)
+        .with_retries(1);
+    let pairs = FAR.map(|far| guest.pair(REMOTE, (far, 7000)));
+    for (near, _) in &pairs {
+        SockRef::from(near).set_tcp_keepalive(&impatient).unwrap();
+    }
+    eventually("each has sent two", || {
+        guest.counter("TcpExtTCPKeepAlive") >= 4
+    });
+    pairs.iter().for_each(chat);
+}
