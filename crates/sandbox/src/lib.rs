@@ -42,7 +42,7 @@ pub use descriptors::{close_inherited, raise_descriptor_limit, reserve_descripto
 pub use error::{Error, Result};
 pub use identity::{Identity, Keep, drop_capabilities, is_namespace_admin, is_real_root};
 pub use namespaces::{Namespaces, become_namespace_admin, detach, join_user_namespace};
-pub use process::{Daemon, Launcher, Role, daemonise, open_process, start_helper};
+pub use process::{Daemon, Launcher, Role, daemonise, open_process, reap, start_helper};
 pub use resident::Resident;
 pub use root::empty_root;
 pub use seccomp::restrict;

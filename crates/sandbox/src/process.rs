@@ -4,6 +4,8 @@ use std::ffi::CStr;
 use std::fs::File;
 use std::io::{self, PipeReader, PipeWriter, Read, Write};
 use std::os::fd::{AsFd, AsRawFd, FromRawFd, OwnedFd, RawFd};
+use std::os::unix::process::ExitStatusExt;
+use std::process::ExitStatus;
 
 use nix::errno::Errno;
 use nix::sched::{CloneFlags, unshare};
@@ -125,6 +127,14 @@ pub(crate) fn ensure_one_thread() -> nix::Result<()> {
         Err(Errno::EINVAL) => Err(Errno::EDEADLK),
         _ => Ok(()),
     }
+}
+
+/// A child that has ended, if there is one. Unlike nix, this knows real-time signals.
+pub fn reap() -> Option<(Pid, ExitStatus)> {
+    let mut status = 0;
+    // SAFETY: the status is writable.
+    let pid = unsafe { libc::waitpid(-1, &mut status, libc::WNOHANG) };
+    (pid > 0).then(|| (Pid::from_raw(pid), ExitStatus::from_raw(status)))
 }
 
 /// A descriptor that becomes readable when the process ends. Needs Linux 5.3.

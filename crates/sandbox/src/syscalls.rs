@@ -171,6 +171,7 @@ const NAMESPACE: &[Call] = &[
     any(SYS_exit),
     // Whether the namespace's file still exists, where nothing can notify us.
     any(SYS_faccessat),
+    any(SYS_faccessat2),
 ];
 
 /// What the follower of `resolv.conf` adds.
@@ -188,6 +189,8 @@ const FOLLOWER: &[Call] = &[
     any(SYS_inotify_init1),
     any(SYS_inotify_add_watch),
     any(SYS_inotify_rm_watch),
+    // Letting a writer finish.
+    any(SYS_clock_nanosleep),
     // Passing them on.
     any(SYS_sendto),
 ];
