@@ -6,6 +6,7 @@
 #![forbid(unsafe_code)]
 
 mod bench;
+mod pause;
 mod run;
 mod setup;
 mod test;
@@ -41,6 +42,11 @@ enum Task {
         #[arg(trailing_var_arg = true, default_value = "bash")]
         command: Vec<String>,
     },
+    /// Measures how long a migration pauses 1 and 1,000 connections
+    Pause {
+        /// The binaries to measure: ours, or upstream's
+        folder: PathBuf,
+    },
     /// Takes one figure for `bench`
     #[command(hide = true)]
     Measure(bench::Measurement),
@@ -60,6 +66,7 @@ fn main() -> Result<()> {
             passt_testkit::move_into_lab(&binaries, Duration::from_secs(3600));
             Command::new(&command[0]).args(&command[1..]).run()
         }
+        Task::Pause { folder } => pause::measure(&folder),
         Task::Measure(measurement) => measurement.take(),
     }
 }

@@ -50,6 +50,7 @@ mod old_kernel;
 mod podman;
 mod process;
 mod qemu;
+mod second_host;
 mod shell;
 mod transfer;
 pub mod vmm;
@@ -67,6 +68,7 @@ pub use old_kernel::without_peek_offset;
 pub use podman::Podman;
 pub use process::Process;
 pub use qemu::Qemu;
+pub use second_host::SecondHost;
 pub use shell::{
     Ran, as_user, daemon, scratch, sh, shell, spawn, spawn_as_user, try_sh, user_shell,
 };

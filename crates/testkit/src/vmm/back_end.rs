@@ -56,11 +56,15 @@ impl BackEnd {
 
     /// Fetches the state of a back end whose rings are stopped. Fails if the back end says so.
     pub fn save(&self) -> io::Result<Vec<u8>> {
-        let (mut reader, writer) = io::pipe()?;
-        self.begin_transfer(SAVE, writer)?;
         let mut state = Vec::new();
-        reader.read_to_end(&mut state)?;
+        self.begin_save()?.read_to_end(&mut state)?;
         self.check().map(|()| state)
+    }
+
+    /// Asks for the state, and returns the pipe that it comes through.
+    pub fn begin_save(&self) -> io::Result<io::PipeReader> {
+        let (reader, writer) = io::pipe()?;
+        self.begin_transfer(SAVE, writer).map(|()| reader)
     }
 
     /// Gives `state` to a back end whose rings are stopped. Fails if the back end says so.

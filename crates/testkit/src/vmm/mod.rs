@@ -139,8 +139,6 @@ impl Vmm {
     }
 
     /// Stops the rings of a vhost-user card, as when a VM is paused, and gives access to it.
-    ///
-    /// To migrate, replace [`Card::back_end`] before resuming.
     #[track_caller]
     pub fn stop(&mut self) -> &mut Card {
         self.0 = match self.0.take() {
@@ -155,6 +153,15 @@ impl Vmm {
             Some(State::Stopped(pump)) => &mut pump.card,
             _ => panic!("only a vhost-user card can be stopped"),
         }
+    }
+
+    /// Stops the card and moves it to `target`, with its state. [`Vmm::resume`] is left to do.
+    ///
+    /// Returns the source, which is still connected.
+    pub fn migrate(&mut self, target: BackEnd) -> io::Result<BackEnd> {
+        let card = self.stop();
+        target.load(&card.back_end.save()?)?;
+        Ok(std::mem::replace(&mut card.back_end, target))
     }
 
     /// Starts the rings again after [`Vmm::stop`].

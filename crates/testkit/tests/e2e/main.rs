@@ -1,3 +1,26 @@
 //! The binaries, seen from outside, with the real kernel and real callers. Run by `cargo xtask test`.
 
+mod bypass;
+mod callers;
+mod forwarding;
+mod framing;
+mod icmp;
 mod lab;
+mod leases;
+mod logging;
+mod mapping;
+mod namespaces;
+mod pesto;
+mod podman;
+mod policy;
+mod process;
+mod qemu;
+mod resolvers;
+mod roaming;
+mod sandbox;
+mod tcp;
+mod tcp_recovery;
+mod templates;
+mod udp;
+mod vhost_user;
+mod migration;

@@ -1,0 +1,398 @@
+//! A VM moves to another passt, on another host, and its TCP connections go along.
+
+use std::io::{Read, Write};
+use std::net::{IpAddr, Shutdown, TcpStream};
+use std::time::Duration;
+
+use passt_testkit::vmm::BackEnd;
+use passt_testkit::*;
+
+type Ends = (TcpStream, TcpStream);
+
+fn start_helper(socket: &str) -> Process {
+    spawn(&format!("passt-repair {socket}.repair"))
+}
+
+/// A guest on the first host, and a passt that awaits it on the second.
+struct Move {
+    guest: Guest,
+    second: SecondHost,
+    target: Process,
+    target_socket: String,
+}
+
+impl Move {
+    fn without_helpers(options: &str) -> Self {
+        let second = SecondHost::build();
+        let (target, target_socket) = second.enter(|| Link::VhostUser.passt(options));
+        let guest = Guest::start(Link::VhostUser, options);
+        Self {
+            guest,
+            second,
+            target,
+            target_socket,
+        }
+    }
+
+    fn prepare(options: &str) -> Self {
+        let this = Self::without_helpers(options);
+        start_helper(this.guest.socket_path());
+        start_helper(&this.target_socket);
+        this
+    }
+
+    fn connect(&self, far: IpAddr, port: u16) -> Ends {
+        let ends = self.guest.pair(REMOTE, (far, port));
+        chat(&ends);
+        ends
+    }
+
+    /// Moves the state and leaves the guest paused. Returns the source.
+    fn transfer_state(&mut self) -> BackEnd {
+        let target = BackEnd::connect(&self.target_socket).unwrap();
+        self.guest
+            .vmm()
+            .migrate(target)
+            .expect("the migration failed")
+    }
+
+    fn finish(&mut self) {
+        self.second.take_addresses();
+        self.guest.vmm().resume();
+    }
+
+    fn run(&mut self) {
+        drop(self.transfer_state());
+        self.finish();
+    }
+
+    #[track_caller]
+    fn assert_no_resets(&self) {
+        for machine in [REMOTE, &self.guest] {
+            assert_eq!(machine.counter("TcpEstabResets"), 0);
+        }
+    }
+}
+
+/// Transfers both ways that nobody reads yet, so that every queue on the way is full.
+fn fill_queues((near, far): &Ends) -> [Transfer; 2] {
+    [(near, far), (far, near)].map(|(source, sink)| Transfer::start(source, sink, 24 * MIB))
+}
+
+#[test]
+#[ignore = "needs root, for a lab"]
+fn connections_move_with_full_queues() {
+    lab(|| {
+        let mut vm = Move::prepare("-t 8080");
+        let mut all = Vec::from(FAR.map(|far| vm.connect(far, 7000)));
+        for host in [HOST4, HOST6] {
+            all.push(REMOTE.pair_via((host, 8080), &vm.guest, (host, 8080)));
+        }
+        let transfers: Vec<_> = all.iter().flat_map(fill_queues).collect();
+        pause(1500);
+        vm.run();
+        transfers.into_iter().for_each(Transfer::finish);
+        vm.assert_no_resets();
+        chat(&REMOTE.pair_via((HOST4, 8080), &vm.guest, (HOST4, 8080)));
+    });
+}
+
+#[test]
+#[ignore = "needs root, for a lab"]
+fn connections_move_in_full_flight_while_packets_still_reach_the_source() {
+    lab(|| {
+        let mut vm = Move::prepare("--one-off --mtu 1500");
+        let exchanges = FAR.map(|far| {
+            let ends = vm.connect(far, 7000);
+            background(|| exchange(ends, 64 * MIB))
+        });
+        eventually("data flows both ways", || {
+            [REMOTE, &vm.guest]
+                .iter()
+                .all(|net| net.counter("IpExtInOctets") > MIB as u64)
+        });
+        drop(vm.transfer_state());
+        assert!(!exchanges.iter().all(Task::is_finished));
+        vm.guest.vmm().resume();
+        pause(500);
+        assert!(vm.guest.daemon.is_alive(), "--one-off ended the source");
+        vm.second.take_addresses();
+        exchanges.into_iter().for_each(Task::join);
+        vm.assert_no_resets();
+        assert_eq!(REMOTE.counter("TcpExtPAWSEstab"), 0);
+    });
+}
+
+#[test]
+#[ignore = "needs root, for a lab"]
+fn half_closed_connections_move() {
+    lab(|| {
+        let mut vm = Move::prepare("");
+        let mut ports = 7000..;
+        // The first stream has ended and been read. Of the second, nothing, a little or much waits.
+        let cases = [None, Some(100), Some(300_000), Some(24 * MIB)].map(|waiting| {
+            [false, true].map(|peer_first| {
+                let (near, far) = vm.connect(FAR[usize::from(peer_first)], ports.next().unwrap());
+                let (first, second) = if peer_first { (far, near) } else { (near, far) };
+                transfer(&first, &second, 1000);
+                let answer = waiting.map(|len| Transfer::start(&second, &first, len));
+                (first, second, answer)
+            })
+        });
+        pause(1000);
+        vm.run();
+        for (first, second, answer) in cases.into_iter().flatten() {
+            answer
+                .unwrap_or_else(|| Transfer::start(&second, &first, MIB))
+                .finish();
+        }
+        vm.assert_no_resets();
+    });
+}
+
+#[test]
+#[ignore = "needs root, for a lab"]
+fn a_guest_can_move_on_and_a_thousand_connections_with_it() {
+    lab(|| {
+        let mut vm = Move::prepare("--migrate-exit");
+        let listener = REMOTE.listen((FAR4, 7000));
+        let connect = |_| (vm.guest.connect((FAR4, 7000)).unwrap(), accept(&listener));
+        let all: Vec<_> = (0..1000).map(connect).collect();
+        vm.run();
+        eventually("the source exits", || !vm.guest.daemon.is_alive());
+        all.iter().for_each(chat);
+
+        let (_, socket) = Link::VhostUser.passt("");
+        start_helper(&socket);
+        start_helper(&vm.target_socket);
+        pause(300);
+        drop(
+            vm.guest
+                .vmm()
+                .migrate(BackEnd::connect(&socket).unwrap())
+                .unwrap(),
+        );
+        vm.second.return_addresses();
+        vm.guest.vmm().resume();
+        all.iter().for_each(chat);
+        eventually("the second source exits", || !vm.target.is_alive());
+    });
+}
+
+#[test]
+#[ignore = "needs root, for a lab"]
+fn a_guest_without_connections_needs_no_helper() {
+    lab(|| {
+        let mut vm = Move::without_helpers("-t 8080");
+        vm.run();
+        assert!(!HOST.listens_on(8080));
+        chat(&REMOTE.pair_via((HOST4, 8080), &vm.guest, (HOST4, 8080)));
+    });
+}
+
+fn assert_only_connections_are_lost(mut vm: Move) {
+    let (near, mut far) = vm.connect(FAR4, 7000);
+    vm.run();
+    assert_reset(&near);
+    assert!(
+        far.write_all(b"anyone?")
+            .and_then(|()| far.read(&mut [0]))
+            .is_err()
+    );
+    assert_eq!(REMOTE.counter("TcpEstabResets"), 1);
+    vm.connect(FAR4, 7001);
+}
+
+#[test]
+#[ignore = "needs root, for a lab"]
+fn without_a_helper_at_the_source_connections_are_reset() {
+    lab(|| {
+        let vm = Move::without_helpers("");
+        start_helper(&vm.target_socket);
+        assert_only_connections_are_lost(vm);
+    });
+}
+
+#[test]
+#[ignore = "needs root, for a lab"]
+fn without_a_helper_at_the_target_connections_are_reset() {
+    lab(|| {
+        let vm = Move::without_helpers("");
+        start_helper(vm.guest.socket_path());
+        assert_only_connections_are_lost(vm);
+    });
+}
+
+#[test]
+#[ignore = "needs root, for a lab"]
+fn a_connection_that_cannot_be_restored_takes_no_other_along() {
+    lab(|| {
+        let mut vm = Move::prepare("");
+        let all =
+            [(FAR4, 7000), (FAR6, 7001), (FAR4, 7002)].map(|(far, port)| vm.connect(far, port));
+        let transfers = [&all[0], &all[2]].map(fill_queues);
+        vm.second.ip(&format!("address delete {HOST6}/64 dev eth0"));
+        vm.run();
+        assert_reset(&all[1].0);
+        transfers.into_iter().flatten().for_each(Transfer::finish);
+    });
+}
+
+fn assert_survives_cancelling(mut vm: Move) {
+    let all = FAR.map(|far| vm.connect(far, 7000));
+    let inbound = REMOTE.pair_via((HOST4, 8080), &vm.guest, (HOST4, 8080));
+    let transfers: Vec<_> = all.iter().flat_map(fill_queues).collect();
+    pause(500);
+    let source = vm.transfer_state();
+    // Long enough for the peer to probe the closed windows.
+    pause(700);
+    vm.guest.vmm().stop().back_end = source;
+    vm.guest.vmm().resume();
+    transfers.into_iter().for_each(Transfer::finish);
+    chat(&inbound);
+    chat(&REMOTE.pair_via((HOST4, 8080), &vm.guest, (HOST4, 8080)));
+    vm.assert_no_resets();
+    assert_eq!(vm.second.counter("TcpOutSegs"), 0, "the target spoke up");
+}
+
+#[test]
+#[ignore = "needs root, for a lab"]
+fn after_a_cancelled_migration_the_source_carries_on() {
+    lab(|| assert_survives_cancelling(Move::prepare("-t 8080 --migrate-exit")));
+}
+
+#[test]
+#[ignore = "needs root, for a lab"]
+fn after_a_cancelled_migration_a_source_that_does_not_linger_carries_on() {
+    lab(|| assert_survives_cancelling(Move::prepare("-t 8080 --migrate-no-linger")));
+}
+
+#[test]
+#[ignore = "needs root, for a lab"]
+fn after_a_cancelled_migration_a_source_without_a_helper_carries_on() {
+    lab(|| assert_survives_cancelling(Move::without_helpers("-t 8080")));
+}
+
+#[test]
+#[ignore = "needs root, for a lab"]
+fn without_lingering_the_target_can_be_on_the_same_host() {
+    lab(|| {
+        let mut guest = Guest::start(Link::VhostUser, "--migrate-no-linger");
+        let (_, socket) = Link::VhostUser.passt("--repair-path elsewhere.repair");
+        start_helper(guest.socket_path());
+        start_helper("elsewhere");
+        let ends = guest.pair(REMOTE, (FAR4, 7000));
+        let card = guest.vmm().stop();
+        let state = card.back_end.save().unwrap();
+        // This arrives while neither passt has the connection.
+        (&ends.1).write_all(b"early").unwrap();
+        pause(100);
+        let target = BackEnd::connect(&socket).unwrap();
+        target.load(&state).unwrap();
+        card.back_end = target;
+        guest.vmm().resume();
+        ends.1.shutdown(Shutdown::Write).unwrap();
+        assert_eq!(read_all(&ends.0), b"early");
+        transfer(&ends.0, &ends.1, MIB);
+    });
+}
+
+#[test]
+#[ignore = "needs root, for a lab"]
+fn bad_state_is_refused_with_the_reason_and_costs_no_connection() {
+    lab(|| {
+        let mut vm = Move::prepare("");
+        let ends = vm.connect(FAR4, 7000);
+        let state = vm.guest.vmm().stop().back_end.save().unwrap();
+        let with_byte =
+            |index: usize, byte| [&state[..index], &[byte], &state[index + 1..]].concat();
+        let upstream = [0xb1bb_1d1b_0bb1_d1b0_u64, 0x2_0000_0002].map(u64::to_be_bytes);
+        let target = BackEnd::connect(&vm.target_socket).unwrap();
+        for (bad, reason) in [
+            (state[..state.len() - 1].to_vec(), "truncated"),
+            (with_byte(40, !state[40]), "damaged"),
+            (with_byte(11, 2), "newer"),
+            (upstream.concat(), "C implementation"),
+        ] {
+            assert!(target.load(&bad).is_err());
+            eventually(reason, || syslog().contains(reason));
+        }
+        vm.guest.vmm().resume();
+        chat(&ends);
+    });
+}
+
+#[test]
+#[ignore = "needs root, for a lab"]
+fn a_vmm_that_abandons_the_state_halfway_costs_no_connection() {
+    lab(|| {
+        let mut vm = Move::prepare("");
+        let ends = vm.connect(FAR4, 7000);
+        let transfers = fill_queues(&ends);
+        pause(500);
+        let back_end = &vm.guest.vmm().stop().back_end;
+        let pipe = back_end.begin_save().unwrap();
+        vm.guest.daemon.assert_idle();
+        drop(pipe);
+        assert!(vm.guest.vmm().stop().back_end.check().is_err());
+        vm.guest.vmm().resume();
+        transfers.into_iter().for_each(Transfer::finish);
+    });
+}
+
+#[test]
+#[ignore = "needs root and QEMU, for a lab"]
+fn qemu_moves_a_vm_during_a_transfer_in_both_directions() {
+    lab_within(Duration::from_secs(240), || {
+        let second = SecondHost::build();
+        let listener = REMOTE.listen((FAR4, 7000));
+        let script = format!("socat -t 60 TCP:{FAR4}:7000 EXEC:cat");
+        let start = |host: &Net, arguments: &str| {
+            let (passt, socket) = host.enter(|| Link::VhostUser.passt("--one-off"));
+            start_helper(&socket);
+            let network = Qemu::network(Link::VhostUser, &socket);
+            (
+                passt,
+                Qemu::start(&format!("{network} {arguments}"), &script),
+            )
+        };
+        let (mut source_passt, source) = start(HOST, "");
+        let (_, target) = start(&second, "-incoming unix:incoming");
+        source.wait_for("JOB-START");
+        let peer = accept(&listener);
+        peer.set_read_timeout(Some(Duration::from_secs(60)))
+            .unwrap();
+
+        let (echoed, progress) = std::sync::mpsc::channel();
+        let echo = background(move || {
+            while echoed.send(()).is_ok() {
+                echo_once(&peer);
+            }
+        });
+        assert_eq!(progress.iter().take(2).count(), 2);
+        source.monitor("migrate_set_parameter max-bandwidth 2G");
+        source.monitor("migrate -d unix:incoming");
+        within(Duration::from_secs(100), "the migration completes", || {
+            source.monitor("info migrate").contains("completed")
+        });
+        second.take_addresses();
+        progress.try_iter().count();
+        assert_eq!(progress.iter().take(3).count(), 3);
+        source_passt.kill();
+        drop(progress);
+        echo.join();
+        target.wait_for("JOB-END");
+        assert_eq!(REMOTE.counter("TcpEstabResets"), 0);
+    });
+}
+
+/// Sends a megabyte while reading it back.
+fn echo_once(mut stream: &TcpStream) {
+    let (sent, mut got) = (noise(MIB), vec![0; MIB]);
+    std::thread::scope(|scope| {
+        let (mut writer, sent) = (stream, &sent);
+        scope.spawn(move || writer.write_all(sent).unwrap());
+        stream.read_exact(&mut got).unwrap();
+    });
+    assert_same(&got, &sent);
+}
