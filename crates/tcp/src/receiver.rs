@@ -1,0 +1,274 @@
+//! The stream from the guest to the socket.
+
+use std::io;
+
+use arrayvec::ArrayVec;
+use passt_tap::{Batch, Bytes, Span};
+
+use crate::backlog::Backlog;
+use crate::ranges::{Range, Ranges};
+use crate::segment::Flags;
+use crate::window::Window;
+use crate::{Host, HostSocket, Pool, Segment, Seq};
+
+/// More unacknowledged bytes than this are bulk, not a request that awaits its answer.
+const ACK_AT_ONCE: usize = 2048;
+/// The duplicates that make a guest without SACK resend, after the first acknowledgement.
+const MAX_ACKS: u8 = 4;
+
+/// In-order payload that is still in the link's memory, for one write.
+pub(crate) type Run<'a> = ArrayVec<Span<'a>, { Batch::MAX_SPANS }>;
+
+/// How far the end of the guest's stream has come.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Fin {
+    Unseen,
+    /// It was seen, but bytes before it are missing.
+    At(Seq),
+    /// All is here, but not yet in the socket.
+    Received,
+    /// The socket has been shut down, or is about to be closed.
+    Passed,
+}
+
+#[derive(Debug)]
+pub(crate) struct Receiver {
+    /// The first byte that the socket has not taken.
+    written: Seq,
+    /// The first byte that we have not got. The FIN does not count.
+    pub(crate) next: Seq,
+    /// What the guest was last told of `next`.
+    acked: Seq,
+    pub(crate) fin: Fin,
+    pub(crate) window: Window,
+    backlog: Backlog,
+    /// What is in the backlog beyond `next`, and the start of its latest addition.
+    ahead: Ranges,
+    latest: Seq,
+    /// Acknowledgements that must go out now.
+    pub(crate) acks_due: u8,
+    pub(crate) total: u64,
+}
+
+impl Receiver {
+    pub(crate) fn new(next: Seq, scale: u8) -> Self {
+        Self {
+            written: next,
+            next,
+            acked: next,
+            fin: Fin::Unseen,
+            window: Window::new(next, scale),
+            backlog: Backlog::default(),
+            ahead: Ranges::default(),
+            latest: next,
+            acks_due: 0,
+            total: 0,
+        }
+    }
+
+    pub(crate) fn is_complete(&self) -> bool {
+        matches!(self.fin, Fin::Received | Fin::Passed)
+    }
+
+    /// The acknowledgement number.
+    pub(crate) fn ack(&self) -> Seq {
+        self.next + usize::from(self.is_complete())
+    }
+
+    pub(crate) fn ack_now(&mut self) {
+        self.acks_due = self.acks_due.max(1);
+    }
+
+    /// Whether data is unacknowledged, though that can wait a moment for a reply to carry it.
+    pub(crate) fn owes_ack(&self) -> bool {
+        self.acked != self.next
+    }
+
+    /// A segment has carried the acknowledgement, with the SACK blocks if it was `pure`.
+    pub(crate) fn on_ack_sent(&mut self, pure: bool) {
+        self.acked = self.next;
+        if self.ahead.is_empty() {
+            self.acks_due = 0;
+        } else if pure {
+            self.acks_due = self.acks_due.saturating_sub(1);
+        }
+    }
+
+    /// The latest block first (RFC 2018), then the highest.
+    pub(crate) fn sack_blocks(&self) -> [Option<Range>; 4] {
+        let is_latest = |range: &&Range| range.start <= self.latest && self.latest < range.end;
+        let ranges = self.ahead.as_slice().iter();
+        let others = ranges.clone().rev().filter(|range| !is_latest(range));
+        let mut blocks = ranges.filter(is_latest).chain(others).copied();
+        std::array::from_fn(|_| blocks.next())
+    }
+
+    /// The acknowledged bytes that the socket has yet to take.
+    pub(crate) fn held(&self) -> impl Iterator<Item = &[u8]> {
+        self.backlog.front(self.next.since(self.written))
+    }
+
+    /// Takes a segment's payload and FIN. In-order payload is added to `run`, which
+    /// must go to [`Receiver::commit`] before anything else is done.
+    #[inline]
+    pub(crate) fn accept<'a>(
+        &mut self,
+        segment: &Segment<'a>,
+        run: &mut Run<'a>,
+        host: &mut Host<'_, impl HostSocket>,
+    ) -> io::Result<()> {
+        let pieces = segment.payload.spans().count();
+        if segment.seq != self.next || pieces > run.remaining_capacity() {
+            self.commit(run, host)?;
+        }
+        let end = segment.seq + segment.payload.len();
+        // Written so that a number exactly opposite ours counts as outside.
+        let is_inside = end >= self.next && segment.seq <= self.window.edge;
+        if self.is_complete() || !is_inside {
+            if segment.end() != segment.seq || segment.seq < self.next {
+                self.ack_now();
+            }
+            return Ok(());
+        }
+        let limit = if let Fin::At(fin) = self.fin {
+            fin
+        } else {
+            self.window.edge
+        };
+        let start = segment.seq.max(self.next);
+        let payload = segment
+            .payload
+            .skip(start.since(segment.seq))
+            .take(limit.since(start));
+        if payload.len() < segment.payload.len() {
+            self.ack_now();
+        }
+        if segment.flags.contains(Flags::FIN) && end <= limit && self.fin == Fin::Unseen {
+            self.fin = Fin::At(end);
+            self.ack_now();
+        }
+        if start == self.next {
+            for span in payload.spans().take(run.remaining_capacity()) {
+                run.push(span);
+                self.next += span.len();
+            }
+        } else if !payload.is_empty() {
+            self.keep_ahead(start, payload, host.pool);
+        }
+        Ok(())
+    }
+
+    fn keep_ahead(&mut self, start: Seq, payload: Bytes<'_>, pool: &mut Pool) {
+        self.acks_due = (self.acks_due + 1).min(MAX_ACKS);
+        let payload = payload.take(pool.available());
+        let stored = self.backlog.store(start.since(self.written), payload, pool);
+        if stored > 0 {
+            self.ahead.insert(Range {
+                start,
+                end: start + stored,
+            });
+            self.latest = start;
+        }
+    }
+
+    /// Writes `run` to the socket, and keeps what that does not take.
+    pub(crate) fn commit(
+        &mut self,
+        run: &mut Run<'_>,
+        host: &mut Host<'_, impl HostSocket>,
+    ) -> io::Result<()> {
+        let bytes = Bytes::new(run);
+        if !bytes.is_empty() {
+            let start = self.next - bytes.len();
+            let mut sent = 0;
+            if start == self.written && !self.window.is_stalled() {
+                sent = host.socket.send(run)?;
+                self.on_written(sent, host.pool);
+            }
+            if sent < bytes.len() {
+                let offset = (start + sent).since(self.written);
+                self.next = start + sent + self.backlog.store(offset, bytes.skip(sent), host.pool);
+                self.window.stall(self.next);
+                self.ack_now();
+            }
+            if !self.ahead.is_empty() || self.next.since(self.acked) > ACK_AT_ONCE {
+                self.ack_now();
+            }
+            self.next = self.ahead.absorb(self.next);
+        }
+        run.clear();
+        if let Fin::At(fin) = self.fin
+            && fin <= self.next
+        {
+            self.fin = Fin::Received;
+            self.ahead.clear();
+            self.ack_now();
+        }
+        self.drain(host)
+    }
+
+    /// The socket has room again.
+    pub(crate) fn on_writable(&mut self, host: &mut Host<'_, impl HostSocket>) -> io::Result<()> {
+        if self.window.is_stalled() {
+            self.write_held(host)?;
+            if self.written == self.next {
+                self.window.resume();
+                if !self.is_complete() {
+                    self.ack_now();
+                }
+            }
+        }
+        self.drain(host)
+    }
+
+    fn drain(&mut self, host: &mut Host<'_, impl HostSocket>) -> io::Result<()> {
+        if !self.window.is_stalled() {
+            self.write_held(host)?;
+        }
+        if self.written == self.next && self.ahead.is_empty() {
+            self.backlog.clear(host.pool);
+        }
+        Ok(())
+    }
+
+    fn write_held(&mut self, host: &mut Host<'_, impl HostSocket>) -> io::Result<()> {
+        while self.written != self.next {
+            let spans: Run = self.held().map(Span::from).take(Batch::MAX_SPANS).collect();
+            let (offered, sent) = (Bytes::new(&spans).len(), host.socket.send(&spans)?);
+            drop(spans);
+            self.on_written(sent, host.pool);
+            if sent < offered || sent == 0 {
+                self.window.stall(self.next);
+                break;
+            }
+        }
+        Ok(())
+    }
+
+    fn on_written(&mut self, count: usize, pool: &mut Pool) {
+        self.written += count;
+        self.total += count as u64;
+        self.backlog.advance(count, pool);
+    }
+
+    /// Whether the stream has just ended, with its last byte in the socket.
+    pub(crate) fn pass_fin(&mut self) -> bool {
+        let is_due = self.fin == Fin::Received && self.written == self.next;
+        if is_due {
+            self.fin = Fin::Passed;
+        }
+        is_due
+    }
+
+    /// Takes over acknowledged bytes from a saved connection. Returns whether all fit.
+    pub(crate) fn restore(&mut self, held: &[u8], pool: &mut Pool) -> bool {
+        self.written = self.next - held.len();
+        self.window.stall(self.next);
+        self.backlog.store(0, Bytes::new(&[held.into()]), pool) == held.len()
+    }
+
+    pub(crate) fn release(&mut self, pool: &mut Pool) {
+        self.backlog.clear(pool);
+        self.window.end_promise(pool);
+    }
+}

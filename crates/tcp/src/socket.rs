@@ -1,0 +1,66 @@
+//! What a connection needs from the host.
+
+use std::io;
+use std::time::{Duration, Instant};
+
+use passt_tap::{Span, SpanMut};
+
+use crate::Pool;
+
+/// A connected, non-blocking stream socket. Any error resets the connection.
+pub trait HostSocket {
+    /// Writes as much of `data` as there is room for, which may be nothing.
+    ///
+    /// After a short write, [`on_writable`](crate::Connection::on_writable) must follow
+    /// once there is room.
+    fn send(&mut self, data: &[Span<'_>]) -> io::Result<usize>;
+
+    /// About how many bytes [`send`](Self::send) would take now.
+    fn send_room(&mut self) -> usize;
+
+    /// Asks for [`on_writable`](crate::Connection::on_writable) as after a short write.
+    fn await_room(&mut self);
+
+    /// Copies received bytes, from `offset` on, into `room`, and keeps them.
+    fn peek(&mut self, offset: usize, room: &[SpanMut<'_>]) -> io::Result<Peeked>;
+
+    /// Drops the first `count` received bytes, all of which have been peeked.
+    fn discard(&mut self, count: usize) -> io::Result<()>;
+
+    /// Ends the stream to the peer.
+    fn shutdown(&mut self) -> io::Result<()>;
+
+    /// Sends keep-alives to the peer after `idle`, as the guest does to us.
+    fn keep_alive(&mut self, idle: Duration);
+}
+
+/// The result of [`HostSocket::peek`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Peeked {
+    /// The number of bytes copied.
+    pub len: usize,
+    /// What follows them.
+    pub rest: Rest,
+}
+
+/// What follows the bytes that were peeked.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Rest {
+    /// Perhaps more bytes. If none were copied, they come after the next discard.
+    More,
+    /// Nothing until [`on_readable`](crate::Connection::on_readable).
+    Drained,
+    /// The end of the stream.
+    End,
+}
+
+/// The host's side of a call into a [`Connection`](crate::Connection).
+#[derive(Debug)]
+pub struct Host<'a, S> {
+    /// The connection's socket.
+    pub socket: &'a mut S,
+    /// The pool that all connections share; always the same one.
+    pub pool: &'a mut Pool,
+    /// The time, which never goes back.
+    pub now: Instant,
+}
