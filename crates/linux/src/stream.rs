@@ -39,10 +39,17 @@ impl Socket {
         counted(unsafe { libc::recvmsg(self.raw(), &mut message, libc::MSG_PEEK) })
     }
 
-    /// Drops up to `count` received bytes, without copying them.
-    pub fn discard(&self, count: usize) -> io::Result<usize> {
-        // SAFETY: TCP writes nothing with this flag; another protocol would fail on the null buffer.
-        counted(unsafe { libc::recv(self.raw(), ptr::null_mut(), count, libc::MSG_TRUNC) })
+    /// Drops `count` bytes that have been received, without copying them.
+    pub fn discard(&self, mut count: usize) -> io::Result<()> {
+        // A read stops short at urgent data.
+        while count > 0 {
+            // SAFETY: TCP writes nothing with this flag; another protocol would fail on the null buffer.
+            match counted(unsafe { libc::recv(self.raw(), ptr::null_mut(), count, libc::MSG_TRUNC) })? {
+                0 => return Err(io::ErrorKind::UnexpectedEof.into()),
+                dropped => count = count.saturating_sub(dropped),
+            }
+        }
+        Ok(())
     }
 
     /// The number of received bytes that wait to be read.

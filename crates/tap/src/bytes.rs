@@ -61,7 +61,7 @@ impl<'a> Bytes<'a> {
 
     /// The non-empty spans that hold exactly these bytes.
     #[inline]
-    pub fn spans(self) -> impl Iterator<Item = Span<'a>> {
+    pub fn spans(self) -> impl Iterator<Item = Span<'a>> + Clone {
         let (mut offset, mut left) = (self.offset, self.len);
         let clipped = self.spans.iter().map_while(move |span| {
             let span = (left > 0).then(|| span.skip(offset).take(left))?;

@@ -201,12 +201,14 @@ impl Route {
         link: &mut dyn Link,
         transport: Transport,
         mut upper: [u8; 8],
-        payload: &[u8],
+        payload: Bytes<'_>,
         mtu: usize,
         id: u32,
     ) -> Result<(), Full> {
-        self.write_transport(&mut upper, transport, Bytes::new(&[payload.into()]), false);
-        let spans = [Span::from(&upper[..]), payload.into()];
+        self.write_transport(&mut upper, transport, payload, false);
+        let Some(spans) = gather(&upper, payload) else {
+            return Ok(());
+        };
         let (whole, number) = (Bytes::new(&spans), transport.number(self.family()));
         let extension = match self.family() {
             Family::V4 => 0,
@@ -333,17 +335,29 @@ fn put<T: IntoBytes + Immutable>(target: &mut [u8], value: &T) {
 }
 
 #[inline]
+fn gather<'a>(
+    header: &'a [u8],
+    payload: Bytes<'a>,
+) -> Option<ArrayVec<Span<'a>, { 1 + MAX_PAYLOAD_SPANS }>> {
+    let mut spans = ArrayVec::new();
+    spans.push(header.into());
+    payload
+        .spans()
+        .all(|span| spans.try_push(span).is_ok())
+        .then_some(spans)
+}
+
+#[inline]
 fn send_parts(
     link: &mut dyn Link,
     header: &[u8],
     payload: Bytes<'_>,
     offload: Offload,
 ) -> Result<(), Full> {
-    let mut spans = ArrayVec::<Span, { 1 + MAX_PAYLOAD_SPANS }>::new();
-    spans.push(header.into());
-    let fits = payload.spans().all(|span| spans.try_push(span).is_ok());
-    if !fits || header.len() + payload.len() > MAX_FRAME {
-        return Ok(());
+    match gather(header, payload) {
+        Some(spans) if header.len() + payload.len() <= MAX_FRAME => {
+            link.send(Bytes::new(&spans), offload)
+        }
+        _ => Ok(()),
     }
-    link.send(Bytes::new(&spans), offload)
 }

@@ -30,7 +30,9 @@ pub(crate) enum State {
     Draining,
     /// The socket has failed, and the guest is to be told.
     Resetting,
-    Ended(Ending),
+    /// The guest has answered our SYN with a reset.
+    Refused,
+    Aborted,
 }
 
 /// How to close the socket of a connection that is over.
@@ -119,6 +121,19 @@ impl Connection {
         (self.state == State::Connecting).then_some(self.guest_isn)
     }
 
+    /// Whether the handshake is still under way.
+    pub fn is_opening(&self) -> bool {
+        matches!(
+            self.state,
+            State::Connecting | State::SynReceived | State::SynSent
+        )
+    }
+
+    /// Whether the guest answered our SYN with a reset, which leaves the socket untouched.
+    pub fn was_refused(&self) -> bool {
+        self.state == State::Refused
+    }
+
     /// Whether `segment` opens another connection between the same endpoints.
     /// The guest has then forgotten this one.
     pub fn is_superseded_by(&self, segment: &Segment<'_>) -> bool {
@@ -162,7 +177,7 @@ impl Connection {
                 self.tx.window = 0;
                 State::Resetting
             }
-            State::Established | State::Draining => State::Ended(Ending::Aborted),
+            State::Established | State::Draining => State::Aborted,
             ending => ending,
         };
     }
@@ -232,14 +247,14 @@ impl Connection {
             self.tx.probe_due = true;
         } else {
             // Should the guest come back, its next segment is answered with a reset.
-            self.state = State::Ended(Ending::Aborted);
+            self.state = State::Aborted;
         }
     }
 
     /// How the connection ended, if it has. Look after [`transmit`](Self::transmit).
     pub fn ending(&self) -> Option<Ending> {
         match self.state {
-            State::Ended(ending) => Some(ending),
+            State::Refused | State::Aborted => Some(Ending::Aborted),
             State::Established | State::Draining => (self.is_over_for_guest()
                 && self.rx.fin == receiver::Fin::Passed)
                 .then_some(Ending::Finished),

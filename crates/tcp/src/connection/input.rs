@@ -3,7 +3,7 @@
 use std::io;
 use std::time::Duration;
 
-use super::{Connection, Ending, State};
+use super::{Connection, State};
 use crate::receiver::Run;
 use crate::segment::Flags;
 use crate::{Host, HostSocket, Segment};
@@ -92,7 +92,7 @@ impl Connection {
     fn on_reset(&mut self, segment: &Segment<'_>) {
         let is_ours = match self.state {
             State::SynSent => self.acknowledges_syn(segment),
-            State::Ended(_) | State::Draining => false,
+            State::Refused | State::Aborted | State::Draining => false,
             _ => self.rx.next <= segment.seq && segment.seq <= self.rx.window.edge + 1,
         };
         if !is_ours || self.is_over_for_guest() {
@@ -100,10 +100,10 @@ impl Connection {
         }
         // A guest forgets a closed connection after a while, trusting that its data arrives.
         let was_forgotten = self.probes > 0 && self.rx.is_complete() && self.tx.flight.len() == 0;
-        self.state = if was_forgotten {
-            State::Draining
-        } else {
-            State::Ended(Ending::Aborted)
+        self.state = match self.state {
+            State::SynSent => State::Refused,
+            State::Established if was_forgotten => State::Draining,
+            _ => State::Aborted,
         };
     }
 

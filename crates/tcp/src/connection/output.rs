@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use passt_tap::Full;
 
-use super::{Connection, Ending, Progress, State};
+use super::{Connection, Progress, State};
 use crate::segment::{Flags, Options};
 use crate::sender::Stop;
 use crate::window::UNSCALED;
@@ -29,7 +29,7 @@ impl Connection {
                 .discard(host.socket)
                 .map(|()| Progress::Idle)
                 .map_err(Stop::from),
-            State::Connecting | State::Ended(_) => Ok(Progress::Idle),
+            State::Connecting | State::Refused | State::Aborted => Ok(Progress::Idle),
         };
         if self.state == State::Established {
             self.tx.arm(host.now);
@@ -44,10 +44,12 @@ impl Connection {
     }
 
     /// Makes the next [`transmit`](Self::transmit) send an acknowledgement that is waiting.
-    pub fn hurry_ack(&mut self) {
+    /// Returns whether one still is.
+    pub fn hurry_ack(&mut self) -> bool {
         if self.rx.owes_ack() {
             self.rx.ack_now();
         }
+        self.rx.owes_ack()
     }
 
     fn header(&self) -> Header {
@@ -184,7 +186,7 @@ impl Connection {
             ..self.header()
         };
         wire.send(header, &Options::default())?;
-        self.state = State::Ended(Ending::Aborted);
+        self.state = State::Aborted;
         Ok(Progress::Idle)
     }
 }

@@ -1,0 +1,75 @@
+//! What an engine is told at the start.
+
+use std::time::Duration;
+
+use passt_inany::{Addr, PerFamily};
+use passt_rules::{Policy, Translation};
+use passt_tap::Mac;
+
+/// An engine's settings. Start from [`Config::default`].
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Config {
+    /// What the guest is told about its network. An IP version without a network is off.
+    pub guest: passt_autoconf::Config,
+    /// The guest's MAC address, if that is known before it speaks.
+    pub guest_mac: Option<Mac>,
+    /// The tap's index in its namespace, to reach a link-local address past the link.
+    pub guest_interface_index: u32,
+    /// The addresses with a special meaning.
+    pub translation: Translation,
+    /// Where the guest may open flows to.
+    pub policy: Policy,
+    /// Whether TCP is carried.
+    pub tcp: bool,
+    /// Whether UDP is carried.
+    pub udp: bool,
+    /// Whether ICMP echo is carried.
+    pub icmp: bool,
+    /// How the guest's flows leave the host.
+    pub outbound: PerFamily<Outbound>,
+    /// Forwards may listen on addresses that the host does not have yet.
+    pub freebind: bool,
+    /// Clients on the host's loopback bypass the link, given [`GuestSockets`](crate::GuestSockets).
+    pub splice: bool,
+    /// Those clients arrive on the namespace's loopback, not on its public address.
+    pub host_lo_to_ns_lo: bool,
+    /// How long a quiet UDP flow lasts.
+    pub udp_timeout: Duration,
+    /// The same, once it was answered and either side has sent twice.
+    pub udp_stream_timeout: Duration,
+    /// The most flows at once. More are refused.
+    pub max_flows: usize,
+}
+
+impl Default for Config {
+    fn default() -> Self {
+        Self {
+            guest: passt_autoconf::Config::default(),
+            guest_mac: None,
+            guest_interface_index: 0,
+            translation: Translation::default(),
+            policy: Policy::default(),
+            tcp: true,
+            udp: true,
+            icmp: true,
+            outbound: PerFamily::default(),
+            freebind: false,
+            splice: true,
+            host_lo_to_ns_lo: false,
+            udp_timeout: Duration::from_secs(30),
+            udp_stream_timeout: Duration::from_secs(120),
+            max_flows: 1 << 17,
+        }
+    }
+}
+
+/// How flows of one IP version leave the host. Flows to its loopback ignore this.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Outbound {
+    /// The source address, if not the kernel's choice.
+    pub address: Option<Addr>,
+    /// The interface, if not the routing table's choice.
+    pub interface: Option<String>,
+}

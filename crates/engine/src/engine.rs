@@ -1,0 +1,319 @@
+//! The loop itself, and what its caller can ask of it.
+
+use std::collections::VecDeque;
+use std::io;
+use std::os::fd::{AsFd, BorrowedFd};
+use std::time::{Duration, Instant};
+
+use passt_flow::FlowId;
+use passt_inany::{Addr, Family};
+use passt_linux::{Interest, Poller, Watcher};
+use passt_rules::{Direction, Forward, HostView, PortSet};
+use passt_tap::{Link, LinkEvent, Mac};
+
+use crate::flow::Kind;
+use crate::outbox::Outbox;
+use crate::ports::PortId;
+use crate::resolvers::Preference;
+use crate::schedule::{Next, Task};
+use crate::spin::Spin;
+use crate::state::{State, class};
+use crate::{Config, FlowStatus, ForwardError, GuestSockets};
+
+/// Something for the caller of [`Engine::turn`].
+#[derive(Debug)]
+#[non_exhaustive]
+pub enum Event {
+    /// A descriptor that was added through [`Engine::watcher`] is ready.
+    Ready {
+        /// The token that it was added with.
+        token: u64,
+        /// What happened to it.
+        ready: Interest,
+    },
+    /// The link's state has changed.
+    Link(LinkEvent),
+}
+
+/// Connects one guest to the host's network. See the [crate's contract](crate#calling-contract).
+pub struct Engine {
+    poller: Poller,
+    pub(crate) link: Box<dyn Link>,
+    pub(crate) state: State,
+    /// The link may have frames.
+    link_readable: bool,
+    /// The link has refused a frame, and has had no event since.
+    link_full: bool,
+    spin: Spin,
+    events: VecDeque<Event>,
+}
+
+impl Engine {
+    /// An engine for the guest behind `link`, which forwards no port yet.
+    ///
+    /// With `guest_sockets`, loopback traffic can bypass the link; without a link, only that flows.
+    pub fn new(
+        config: Config,
+        link: Option<Box<dyn Link>>,
+        guest_sockets: Option<Box<dyn GuestSockets>>,
+    ) -> io::Result<Self> {
+        let poller = Poller::new()?;
+        let state = State::new(config, &poller, link.is_some(), guest_sockets)?;
+        let mut link = link.unwrap_or_else(|| Box::new(Outbox::default()));
+        link.attach(poller.watcher(class::LINK))?;
+        Ok(Self {
+            poller,
+            link,
+            state,
+            link_readable: true,
+            link_full: false,
+            spin: Spin::default(),
+            events: VecDeque::new(),
+        })
+    }
+
+    /// Adds the caller's own descriptors to the loop; see [`Event::Ready`].
+    pub fn watcher(&self) -> Watcher {
+        self.poller.watcher(class::CALLER)
+    }
+
+    /// Waits until there is work or `deadline` comes, and does one round of work.
+    ///
+    /// It may return early. It fails only if epoll does.
+    pub fn turn(&mut self, deadline: Option<Instant>) -> io::Result<()> {
+        let timeout = self.prepare_to_wait(deadline);
+        self.wait(timeout)?;
+        if self.link_readable {
+            self.link_readable = self.link.receive(&mut |batch| self.state.on_batch(batch));
+        }
+        self.take_link_events();
+        self.state.run_timers();
+        if self
+            .state
+            .schedule
+            .acks_due()
+            .is_some_and(|due| due <= self.state.now)
+        {
+            self.state.hurry_acks();
+        }
+        self.transmit();
+        Ok(())
+    }
+
+    /// The next event of the last turn. Take them all before the next.
+    pub fn next_event(&mut self) -> Option<Event> {
+        self.events.pop_front()
+    }
+
+    /// When a turn is needed even if the engine's descriptor does not become readable.
+    pub fn next_deadline(&self) -> Option<Instant> {
+        let state = &self.state;
+        if self.has_work() {
+            return Some(state.now);
+        }
+        let deadlines = [
+            state.flows.next_deadline(),
+            state.responder.next_deadline(),
+            state.schedule.acks_due(),
+        ];
+        deadlines.into_iter().flatten().min()
+    }
+
+    fn has_work(&self) -> bool {
+        let is_waiting = !self.state.outbox.is_empty() || self.state.schedule.blocked() > 0;
+        self.link_readable || self.state.schedule.has_work() || (is_waiting && !self.link_full)
+    }
+
+    /// Returns how long to sleep at most.
+    fn prepare_to_wait(&mut self, deadline: Option<Instant>) -> Option<Duration> {
+        if self.has_work() {
+            return Some(Duration::ZERO);
+        }
+        let now = Instant::now();
+        if self.spin.on_idle(now, self.state.counters.traffic()) {
+            // Whoever we wait for may be waiting for this processor.
+            std::thread::yield_now();
+            return Some(Duration::ZERO);
+        }
+        if self.state.schedule.acks_due().is_some() {
+            self.state.hurry_acks();
+            self.transmit();
+        }
+        let deadline = deadline.into_iter().chain(self.next_deadline()).min()?;
+        Some(deadline.saturating_duration_since(now))
+    }
+
+    fn wait(&mut self, timeout: Option<Duration>) -> io::Result<()> {
+        let (events, state) = (self.poller.wait(timeout)?, &mut self.state);
+        state.now = Instant::now();
+        if events.len() > 0 {
+            self.spin.on_event(state.now);
+        }
+        for passt_linux::Event {
+            class,
+            token,
+            ready,
+            ..
+        } in events
+        {
+            match class {
+                class::LINK => {
+                    self.link.on_ready(token, ready);
+                    (self.link_readable, self.link_full) = (true, false);
+                }
+                class::PORT => state.on_port_ready(PortId(token as u32), ready),
+                class::FLOW | class::FLOW_ONWARD => {
+                    state.on_flow_ready(FlowId::from_bits(token), class, ready)
+                }
+                _ => self.events.push_back(Event::Ready { token, ready }),
+            }
+        }
+        Ok(())
+    }
+
+    fn take_link_events(&mut self) {
+        while let Some(event) = self.link.next_event() {
+            match event {
+                LinkEvent::Up => {
+                    // What waits was made for another guest's offloads.
+                    self.state.outbox.clear();
+                    self.state.greet();
+                    self.state.resend_now();
+                    self.link_full = false;
+                }
+                LinkEvent::Disconnected => self.state.responder.stop(),
+                _ => {}
+            }
+            self.events.push_back(Event::Link(event));
+        }
+    }
+
+    fn transmit(&mut self) {
+        let (state, link) = (&mut self.state, &mut *self.link);
+        let mut is_full = self.link_full || state.outbox.drain_into(link).is_err();
+        let bulk_share = state.schedule.bulk_share();
+        for _ in 0..state.schedule.blocked() {
+            let Some(task) = (!is_full).then(|| state.schedule.pop_blocked()).flatten() else {
+                break;
+            };
+            is_full = state.serve(task, true, link) == Next::LinkRoom;
+        }
+        while let Some(task) = state.schedule.pop_woken() {
+            is_full |= state.serve(task, false, link) == Next::LinkRoom;
+        }
+        for _ in 0..bulk_share {
+            let Some(task) = state.schedule.pop_bulk() else {
+                break;
+            };
+            is_full |= state.serve(task, true, link) == Next::LinkRoom;
+        }
+        self.link_full = is_full || state.outbox.drain_into(link).is_err();
+        link.flush();
+        self.take_link_events();
+    }
+
+    /// Replaces all forwarding rules, or on error none.
+    ///
+    /// Listeners that do not change stay open, and TCP connections carry on.
+    /// Outbound rules need [`GuestSockets`].
+    pub fn set_forwards(
+        &mut self,
+        inbound: &[Forward],
+        outbound: &[Forward],
+    ) -> Result<(), ForwardError> {
+        self.state.set_forwards(inbound, outbound)
+    }
+
+    /// The rules in force.
+    pub fn forwards(&self, direction: Direction) -> &[Forward] {
+        self.state.forwarding.rules(direction)
+    }
+
+    /// Tells `auto` rules which ports are served on `direction`'s destination side.
+    ///
+    /// `udp` has unconnected sockets. The engine's own sockets may be among them.
+    pub fn set_listening(&mut self, direction: Direction, tcp: &PortSet, udp: &PortSet) {
+        self.state.set_listening(direction, tcp, udp);
+    }
+
+    /// Tells the engine what the host looks like now. New flows go by it.
+    pub fn set_host(&mut self, host: HostView) {
+        if host.resolvers != self.state.host.resolvers {
+            self.state.preference = Preference::default();
+        }
+        self.state.host = host;
+    }
+
+    /// Shows the guest a host neighbour's own MAC address or, with `None`, ours again.
+    pub fn set_neighbour(&mut self, addr: Addr, mac: Option<Mac>) {
+        let state = &mut self.state;
+        let aliases = &state.config.translation.aliases[addr.family()];
+        let is_alias =
+            [aliases.host_loopback, aliases.host_address, aliases.guest].contains(&Some(addr));
+        let is_carried = state.has_link && state.guest.observed[addr.family()].is_some();
+        if is_carried
+            && !is_alias
+            && state.guest.set_neighbour(addr, mac)
+            && state.guest.mac.is_unicast()
+        {
+            state
+                .responder
+                .announce(addr, state.guest.mac_of(addr), &mut |frame| {
+                    state.outbox.push(frame)
+                });
+        }
+    }
+
+    /// Changes the resolvers and the search list that the guest is told from now on.
+    pub fn set_dns(&mut self, advertised: Vec<Addr>, search: Vec<String>) {
+        self.state.responder.set_dns(advertised, search);
+    }
+
+    /// Changes the address whose DNS ports lead to the host's resolvers.
+    pub fn set_dns_forward(&mut self, family: Family, addr: Option<Addr>) {
+        self.state.config.translation.aliases[family].dns_forward = addr;
+    }
+
+    /// Totals since the start, by name. Names are only ever added.
+    pub fn counters(&self) -> impl Iterator<Item = (&'static str, u64)> + use<> {
+        let state = &self.state;
+        let kept_elsewhere = [
+            ("dropped_link_full", state.outbox.dropped),
+            ("dropped_pool_full", state.pool.refusals()),
+        ];
+        state.counters.iter().chain(kept_elsewhere)
+    }
+
+    /// The live flows. To go on after other turns, pass the last one's id as `after`.
+    pub fn flows(&self, after: Option<FlowId>) -> impl Iterator<Item = FlowStatus> {
+        self.state
+            .flows
+            .iter_after(after)
+            .map(|(id, flow)| self.state.status(id, flow))
+    }
+}
+
+/// Readable when a turn is needed.
+impl AsFd for Engine {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.poller.as_fd()
+    }
+}
+
+impl State {
+    fn on_port_ready(&mut self, id: PortId, ready: Interest) {
+        if let Some(port) = self.ports.get_mut(id) {
+            port.has_errors |= ready.contains(Interest::ERROR);
+            self.schedule.wake(Task::Port(id), &mut port.queued);
+        }
+    }
+
+    fn on_flow_ready(&mut self, id: FlowId, class: u8, ready: Interest) {
+        match self.flows.get_mut(id).map(|flow| &mut flow.kind) {
+            Some(Kind::Tcp(_)) => self.on_tcp_ready(id, ready),
+            Some(Kind::Splice(splice)) => splice.on_ready(usize::from(class - class::FLOW), ready),
+            _ => {}
+        }
+        self.wake(id);
+    }
+}

@@ -1,0 +1,1 @@
+//! Moving TCP connections to another engine.

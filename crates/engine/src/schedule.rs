@@ -1,0 +1,105 @@
+//! Whose turn it is.
+
+use std::collections::VecDeque;
+use std::time::{Duration, Instant};
+
+use passt_flow::FlowId;
+
+use crate::ports::PortId;
+
+/// How long an acknowledgement may wait for a reply to carry it, while we are awake anyway.
+const ACK_PATIENCE: Duration = Duration::from_micros(100);
+/// The bulk tasks served in a turn, before events are looked at again.
+const BULK_PER_TURN: usize = 2;
+
+/// Something with work to do. It may be gone by the time that it is served.
+#[derive(Clone, Copy, Debug)]
+pub(crate) enum Task {
+    Flow(FlowId),
+    Port(PortId),
+}
+
+/// What a task that was served needs next.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Next {
+    Event,
+    Turn,
+    LinkRoom,
+}
+
+/// Queues of tasks. A task's `queued` flag keeps it in at most one.
+#[derive(Debug, Default)]
+pub(crate) struct Schedule {
+    /// Woken by an event. All are served in the same turn.
+    woken: VecDeque<Task>,
+    /// Had more to do than one turn's share.
+    bulk: VecDeque<Task>,
+    /// Wait for room on the link.
+    blocked: VecDeque<Task>,
+    waiting_acks: Vec<FlowId>,
+    acks_due: Option<Instant>,
+}
+
+impl Schedule {
+    pub(crate) fn wake(&mut self, task: Task, queued: &mut bool) {
+        if !std::mem::replace(queued, true) {
+            self.woken.push_back(task);
+        }
+    }
+
+    /// Files a task that has just been served.
+    pub(crate) fn file(&mut self, task: Task, queued: &mut bool, next: Next) {
+        *queued = next != Next::Event;
+        match next {
+            Next::Event => {}
+            Next::Turn => self.bulk.push_back(task),
+            Next::LinkRoom => self.blocked.push_back(task),
+        }
+    }
+
+    pub(crate) fn has_work(&self) -> bool {
+        !self.woken.is_empty() || !self.bulk.is_empty()
+    }
+
+    /// How many bulk tasks to serve after the woken ones. Ask before serving those.
+    pub(crate) fn bulk_share(&self) -> usize {
+        self.bulk.len().min(BULK_PER_TURN.max(self.woken.len()))
+    }
+
+    pub(crate) fn pop_woken(&mut self) -> Option<Task> {
+        self.woken.pop_front()
+    }
+
+    pub(crate) fn pop_bulk(&mut self) -> Option<Task> {
+        self.bulk.pop_front()
+    }
+
+    pub(crate) fn blocked(&self) -> usize {
+        self.blocked.len()
+    }
+
+    /// The task that has waited longest for the link.
+    pub(crate) fn pop_blocked(&mut self) -> Option<Task> {
+        self.blocked.pop_front()
+    }
+
+    /// Forgets blocked tasks that are gone, which pile up while no guest is there.
+    pub(crate) fn retain_blocked(&mut self, exists: impl FnMut(&Task) -> bool) {
+        self.blocked.retain(exists);
+    }
+
+    pub(crate) fn defer_ack(&mut self, id: FlowId, now: Instant) {
+        self.waiting_acks.push(id);
+        self.acks_due.get_or_insert(now + ACK_PATIENCE);
+    }
+
+    /// When the acknowledgements that wait are to be sent.
+    pub(crate) fn acks_due(&self) -> Option<Instant> {
+        self.acks_due
+    }
+
+    pub(crate) fn pop_waiting_ack(&mut self) -> Option<FlowId> {
+        self.acks_due = None;
+        self.waiting_acks.pop()
+    }
+}

@@ -1,0 +1,181 @@
+//! The kernel's side of a translated connection.
+
+use std::io;
+use std::time::Duration;
+
+use arrayvec::ArrayVec;
+use passt_flow::FlowId;
+use passt_linux::{Interest, MAX_SPANS, Socket, Span, SpanMut, Watcher};
+use passt_tcp::{HostSocket, Peeked, Rest};
+
+use crate::sockets::or_none;
+
+/// What a connection's socket is watched for.
+pub(crate) const INTEREST: Interest = Interest::READ
+    .union(Interest::WRITE)
+    .union(Interest::READ_CLOSED)
+    .union(Interest::URGENT)
+    .union(Interest::EDGE);
+
+/// Without `SO_PEEK_OFF`, every read copies all that is in flight again, so little may be.
+const MAX_SKIPPED: usize = 512 << 10;
+/// The longest keep-alive interval that Linux takes, in seconds.
+const MAX_KEEP_IDLE: u64 = 32767;
+
+/// Where the socket's next peek starts.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum Cursor {
+    /// At the first byte. Most short connections never need another.
+    Unset,
+    At(usize),
+    /// At the first byte: `SO_PEEK_OFF` came to TCP with Linux 6.9, and 6.10 for IPv6.
+    Unsupported,
+}
+
+#[derive(Debug)]
+pub(crate) struct PeerSocket {
+    pub(crate) socket: Socket,
+    cursor: Cursor,
+    /// The peer has ended its stream.
+    pub(crate) peer_closed: bool,
+    /// The peer has sent urgent data, at which reads stop short.
+    saw_urgent: bool,
+}
+
+impl PeerSocket {
+    pub(crate) fn new(socket: Socket) -> Self {
+        Self {
+            socket,
+            cursor: Cursor::Unset,
+            peer_closed: false,
+            saw_urgent: false,
+        }
+    }
+
+    pub(crate) fn on_ready(&mut self, ready: Interest) {
+        self.peer_closed |= ready.contains(Interest::READ_CLOSED);
+        self.saw_urgent |= ready.contains(Interest::URGENT);
+    }
+
+    /// Returns how many bytes a peek must still skip to get to `offset`.
+    fn seek(&mut self, offset: usize) -> usize {
+        match self.cursor {
+            Cursor::Unsupported => return offset,
+            Cursor::Unset if offset == 0 => return 0,
+            Cursor::At(position) if position == offset => return 0,
+            _ => {}
+        }
+        let moved = self
+            .socket
+            .set_option(libc::SOL_SOCKET, libc::SO_PEEK_OFF, &(offset as i32));
+        self.cursor = moved.map_or(Cursor::Unsupported, |()| Cursor::At(offset));
+        if self.cursor == Cursor::Unsupported {
+            offset
+        } else {
+            0
+        }
+    }
+
+    /// `None` if `offset` is out of reach for now.
+    fn peek(
+        &mut self,
+        offset: usize,
+        room: &[SpanMut<'_>],
+        scratch: &mut [u8],
+    ) -> io::Result<Option<usize>> {
+        let len = match self.seek(offset) {
+            0 => or_none(self.socket.peek(room))?,
+            skip if skip > MAX_SKIPPED => return Ok(None),
+            skip => {
+                let scratch = SpanMut::from(scratch);
+                let skipped = (0..skip)
+                    .step_by(scratch.len())
+                    .map(|start| scratch.take(skip - start));
+                let spans: ArrayVec<_, MAX_SPANS> = skipped
+                    .chain(room.iter().copied())
+                    .take(MAX_SPANS)
+                    .collect();
+                or_none(self.socket.peek(&spans))?.saturating_sub(skip)
+            }
+        };
+        if let Cursor::At(position) = &mut self.cursor {
+            *position += len;
+        }
+        Ok(Some(len))
+    }
+}
+
+/// A socket, with what it borrows from the engine for one call.
+pub(crate) struct Peer<'a> {
+    pub(crate) inner: &'a mut PeerSocket,
+    pub(crate) scratch: &'a mut [u8],
+    pub(crate) watcher: &'a Watcher,
+    pub(crate) id: FlowId,
+}
+
+impl HostSocket for Peer<'_> {
+    fn send(&mut self, data: &[Span<'_>]) -> io::Result<usize> {
+        or_none(self.inner.socket.send(data))
+    }
+
+    fn send_room(&mut self) -> usize {
+        // The kernel's bookkeeping comes out of the same space.
+        self.inner
+            .socket
+            .send_space()
+            .map_or(0, |space| space - space / 8)
+    }
+
+    fn await_room(&mut self) {
+        // Polling a full socket is what makes it report room. This cannot fail on a watched one.
+        let _ = self
+            .watcher
+            .modify(&self.inner.socket, self.id.to_bits(), INTEREST);
+    }
+
+    fn peek(&mut self, offset: usize, room: &[SpanMut<'_>]) -> io::Result<Peeked> {
+        let inner = &mut *self.inner;
+        // A short read proves that the socket is drained, but not at urgent data,
+        // and only counting tells whether the stream ends there.
+        let unread = (inner.peer_closed || inner.saw_urgent)
+            .then(|| inner.socket.unread())
+            .transpose()?;
+        let len = match unread {
+            Some(unread) if unread <= offset => Some(0),
+            _ => inner.peek(offset, room, self.scratch)?,
+        };
+        let rest = match (len, unread) {
+            (None, _) => Rest::More,
+            (Some(len), Some(unread)) if offset + len < unread => Rest::More,
+            (Some(_), Some(_)) if inner.peer_closed => Rest::End,
+            (Some(len), _) if len == room.iter().map(|span| span.len()).sum() => Rest::More,
+            _ => Rest::Drained,
+        };
+        Ok(Peeked {
+            len: len.unwrap_or(0),
+            rest,
+        })
+    }
+
+    fn discard(&mut self, count: usize) -> io::Result<()> {
+        self.inner.socket.discard(count)?;
+        if let Cursor::At(position) = &mut self.inner.cursor {
+            *position = position.saturating_sub(count);
+        }
+        Ok(())
+    }
+
+    fn shutdown(&mut self) -> io::Result<()> {
+        self.inner.socket.shutdown()
+    }
+
+    fn keep_alive(&mut self, idle: Duration) {
+        let (socket, seconds) = (
+            &self.inner.socket,
+            idle.as_secs().clamp(1, MAX_KEEP_IDLE) as i32,
+        );
+        // The connection works without.
+        let _ = socket.set_option(libc::SOL_TCP, libc::TCP_KEEPIDLE, &seconds);
+        let _ = socket.enable(libc::SOL_SOCKET, libc::SO_KEEPALIVE);
+    }
+}
