@@ -1,0 +1,154 @@
+//! pasta's guest: finding or making its namespaces, and furnishing them.
+
+use std::ffi::OsString;
+use std::os::unix::process::CommandExt;
+use std::path::{Path, PathBuf};
+use std::{env, io, process};
+
+use nix::unistd::gethostname;
+use passt_host::{Namespace, Plan, Setup, Tap};
+use passt_sandbox::{Command, Keep, Namespaces, Resident};
+use passt_tap::TapLink;
+
+use crate::error::{Context, Result};
+use crate::options::Options;
+use crate::service::NamespaceWatch;
+
+const DEFAULT_SHELL: &str = "/bin/sh";
+const MAX_HOSTNAME: usize = 64;
+
+/// Namespaces that we have the right to enter.
+pub(crate) struct Container {
+    pub(crate) namespaces: Namespaces,
+    /// The command that waits in them.
+    pub(crate) command: Option<Command>,
+    pub(crate) watch: Option<NamespaceWatch>,
+    /// The capabilities that are safe to keep.
+    pub(crate) keep: Keep,
+}
+
+impl Container {
+    /// With `has_roots_rights` we stay in our own user namespace, where they hold:
+    /// they reach into every other, and `/dev/net/tun` may need them.
+    pub(crate) fn find(options: &Options, has_roots_rights: bool) -> Result<Self> {
+        let chosen = &options.container;
+        let command = options.spawns().then(|| spawn(options)).transpose()?;
+        let pid = chosen
+            .pid
+            .or(command.as_ref().map(|command| command.pid().as_raw()));
+        let of_process = |kind| pid.map(|pid| PathBuf::from(format!("/proc/{pid}/ns/{kind}")));
+        let net = chosen
+            .netns
+            .clone()
+            .or(of_process("net"))
+            .unwrap_or_default();
+        let user = chosen
+            .userns
+            .clone()
+            .or(of_process("user"))
+            .filter(|_| !chosen.netns_only);
+
+        let namespaces = Namespaces::open(&net, user.as_deref())?;
+        let is_watched = command.is_none() && !chosen.no_netns_quit;
+        let watch = is_watched.then(|| NamespaceWatch::new(&net)).transpose()?;
+        if !has_roots_rights {
+            namespaces.join_user()?;
+        }
+        // Root's right to low ports is not for a guest that is a mere user's.
+        let is_outside = has_roots_rights && namespaces.has_other_user();
+        let keep = if is_outside {
+            Keep::Nothing
+        } else {
+            Keep::LowPorts
+        };
+        Ok(Self {
+            namespaces,
+            command,
+            watch,
+            keep,
+        })
+    }
+}
+
+fn spawn(options: &Options) -> Result<Command> {
+    let chosen = &options.container;
+    if let Some(path) = &chosen.userns {
+        passt_sandbox::join_user_namespace(path)?;
+    }
+    let own_user = chosen.userns.is_none() && !chosen.netns_only;
+    let report = |error: &passt_sandbox::Error| eprintln!("pasta: {error}");
+    Ok(Command::hold(
+        program(&chosen.command),
+        hostname(options).as_ref(),
+        own_user,
+        report,
+    )?)
+}
+
+fn program(words: &[OsString]) -> process::Command {
+    if let [name, args @ ..] = words {
+        let mut program = process::Command::new(name);
+        program.args(args);
+        return program;
+    }
+    let shell = env::var_os("SHELL").filter(|shell| !shell.is_empty());
+    let shell = shell.unwrap_or(DEFAULT_SHELL.into());
+    // A leading dash asks for a login shell.
+    let mut name = OsString::from("-");
+    name.push(Path::new(&shell).file_name().unwrap_or_default());
+    let mut program = process::Command::new(shell);
+    program.arg0(name);
+    program
+}
+
+fn hostname(options: &Options) -> String {
+    let after_host = || format!("pasta-{}", gethostname().unwrap_or_default().display());
+    let mut name = options.guest.hostname.clone().unwrap_or_else(after_host);
+    name.truncate(name.floor_char_boundary(MAX_HOSTNAME));
+    name
+}
+
+/// Raises `lo`, and unless another link or none is wanted makes the tap. Returns that
+/// with the guest's end of it.
+pub(crate) fn furnish(
+    options: &Options,
+    plan: &Plan,
+    resident: &Resident,
+) -> Result<Option<(TapLink, Tap)>> {
+    let chosen = &options.container;
+    let mut namespace = resident.run(Namespace::open)??;
+    namespace.raise_loopback()?;
+    if chosen.splice_only || options.vm.fd.is_some() {
+        return Ok(None);
+    }
+    let name = chosen.tap_name.as_deref().unwrap_or(plan.interface_name());
+    let own_name = name.to_owned();
+    let link = resident.run(move || TapLink::open(&own_name))?;
+    let link = link
+        .map_err(advise)
+        .context(format_args!("cannot create the tap {name:?}"))?;
+    let tap = namespace.prepare_tap(name, chosen.tap_mac)?;
+    if chosen.configure {
+        let setup = Setup {
+            mtu: options.mtu(),
+            copy_addresses: !chosen.no_copy_addresses,
+            copy_routes: !chosen.no_copy_routes,
+        };
+        namespace.configure(&tap, plan, setup)?;
+    }
+    Ok(Some((link, tap)))
+}
+
+fn advise(error: io::Error) -> String {
+    let advice = match error.kind() {
+        io::ErrorKind::NotFound => "Load the tun module, or give the container /dev/net/tun",
+        io::ErrorKind::PermissionDenied => {
+            "This needs access to /dev/net/tun (usually mode 0666), and CAP_NET_ADMIN in the namespace"
+        }
+        io::ErrorKind::ResourceBusy | io::ErrorKind::InvalidInput => {
+            "The namespace may have an interface of that name: choose another with --ns-ifname"
+        }
+        _ => return error.to_string(),
+    };
+    format!("{error}. {advice}")
+}

@@ -1,0 +1,116 @@
+//! The control socket: the engine, as pesto sees it.
+
+use std::fmt::Display;
+use std::io;
+use std::os::unix::net::UnixListener;
+use std::time::Instant;
+
+use passt_control::{Flow, Instance, Server};
+use passt_engine::{Engine, FlowId, FlowStatus};
+use passt_rules::{Capabilities, Direction, Forward, Policy};
+
+use super::Duty;
+use crate::options::Mode;
+
+/// What pesto is told besides the engine's own state.
+pub(crate) struct Description {
+    pub(crate) mode: Mode,
+    pub(crate) capabilities: Capabilities,
+    pub(crate) configuration: Vec<(&'static str, String)>,
+    pub(crate) policy: Policy,
+}
+
+pub(crate) struct Control {
+    server: Server,
+    description: Description,
+}
+
+impl Control {
+    pub(crate) fn new(
+        listener: UnixListener,
+        engine: &Engine,
+        description: Description,
+    ) -> io::Result<Self> {
+        let server = Server::new(listener, &engine.watcher(), Duty::Control as u64)?;
+        Ok(Self {
+            server,
+            description,
+        })
+    }
+
+    pub(super) fn deadline(&self) -> Option<Instant> {
+        self.server.deadline()
+    }
+
+    /// Returns whether the forwarding rules were replaced.
+    pub(super) fn serve(&mut self, engine: &mut Engine, now: Instant) -> bool {
+        let mut served = Served {
+            engine,
+            description: &self.description,
+            rules_changed: false,
+        };
+        self.server.serve(&mut served, now);
+        served.rules_changed
+    }
+}
+
+struct Served<'a> {
+    engine: &'a mut Engine,
+    description: &'a Description,
+    rules_changed: bool,
+}
+
+impl Instance for Served<'_> {
+    fn capabilities(&self, direction: Direction) -> Option<Capabilities> {
+        let Description {
+            mode, capabilities, ..
+        } = *self.description;
+        (direction == Direction::Inbound || mode == Mode::Pasta).then_some(capabilities)
+    }
+
+    fn forwards(&self, direction: Direction) -> &[Forward] {
+        self.engine.forwards(direction)
+    }
+
+    fn set_forwards(
+        &mut self,
+        inbound: &[Forward],
+        outbound: &[Forward],
+    ) -> Result<(), impl Display> {
+        self.engine
+            .set_forwards(inbound, outbound)
+            .inspect(|()| self.rules_changed = true)
+    }
+
+    fn configuration(&self) -> Vec<(&'static str, String)> {
+        self.description.configuration.clone()
+    }
+
+    fn policy(&self) -> &Policy {
+        &self.description.policy
+    }
+
+    fn counters(&self) -> impl Iterator<Item = (&'static str, u64)> {
+        self.engine.counters()
+    }
+
+    fn flows(&self, after: Option<u64>) -> impl Iterator<Item = (u64, Flow)> {
+        let flows = self.engine.flows(after.map(FlowId::from_bits));
+        flows.map(|flow| (flow.id.to_bits(), describe(&flow)))
+    }
+}
+
+fn describe(flow: &FlowStatus) -> Flow {
+    Flow {
+        protocol: flow.protocol,
+        direction: flow.direction,
+        guest: flow.guest.into(),
+        guest_peer: flow.guest_peer.into(),
+        host: flow.host.map(Into::into),
+        host_peer: flow.host_peer.unwrap_or(flow.guest_peer).into(),
+        state: flow.state.to_owned(),
+        age_seconds: flow.age.as_secs(),
+        bytes_from_guest: flow.bytes_from_guest,
+        bytes_to_guest: flow.bytes_to_guest,
+    }
+}

@@ -1,0 +1,186 @@
+//! The main loop: a turn of the engine, then whatever else is ready or due.
+
+mod control;
+mod host;
+mod namespace;
+mod scans;
+mod signals;
+mod stats;
+
+use std::os::fd::AsFd;
+use std::process::ExitCode;
+use std::time::Instant;
+
+use passt_engine::{Engine, Event};
+use passt_host::Monitor;
+use passt_tap::{Interest, LinkEvent};
+use tracing::info;
+
+pub(crate) use self::control::{Control, Description};
+pub(crate) use self::host::Resolvers;
+pub(crate) use self::namespace::NamespaceWatch;
+pub(crate) use self::scans::Scans;
+pub(crate) use self::signals::Signals;
+pub(crate) use self::stats::Stats;
+use crate::error::{Context, Result};
+use crate::options::Options;
+
+/// Something besides traffic that needs attention. Its number is its descriptor's token.
+#[derive(Clone, Copy)]
+enum Duty {
+    Signals,
+    Namespace,
+    Scans,
+    Network,
+    Resolvers,
+    Control,
+    Stats,
+}
+
+impl Duty {
+    const ALL: [Self; 7] = [
+        Self::Signals,
+        Self::Namespace,
+        Self::Scans,
+        Self::Network,
+        Self::Resolvers,
+        Self::Control,
+        Self::Stats,
+    ];
+}
+
+/// The engine, and everything that is served around it.
+pub(crate) struct Service<'a> {
+    pub(crate) options: &'a Options,
+    pub(crate) engine: Engine,
+    pub(crate) signals: Signals,
+    pub(crate) watch: Option<NamespaceWatch>,
+    pub(crate) scans: Option<Scans>,
+    pub(crate) monitor: Monitor,
+    pub(crate) resolvers: Option<Resolvers>,
+    pub(crate) control: Option<Control>,
+    pub(crate) stats: Option<Stats>,
+}
+
+impl Service<'_> {
+    /// Watches the descriptors, and forwards the ports that have a listener already.
+    pub(crate) fn prepare(&mut self) -> Result {
+        let descriptors = [
+            (Duty::Signals, Some(self.signals.as_fd())),
+            (
+                Duty::Namespace,
+                self.watch.as_ref().and_then(NamespaceWatch::descriptor),
+            ),
+            (Duty::Network, Some(self.monitor.as_fd())),
+            (Duty::Resolvers, self.resolvers.as_ref().map(AsFd::as_fd)),
+        ];
+        let watcher = self.engine.watcher();
+        for (duty, fd) in descriptors {
+            let added = fd.map(|fd| watcher.add(fd, duty as u64, Interest::READ));
+            added.transpose().context("cannot watch a descriptor")?;
+        }
+        self.serve(Duty::Scans, Instant::now());
+        Ok(())
+    }
+
+    /// Serves until it is time to exit, and returns the status to exit with.
+    pub(crate) fn run(&mut self) -> Result<ExitCode> {
+        // A command may have died before we took its signal.
+        let mut status = self.signals.serve();
+        self.serve(Duty::Network, Instant::now());
+        loop {
+            if let Some(status) = status {
+                return Ok(status);
+            }
+            let deadline = Duty::ALL
+                .into_iter()
+                .filter_map(|duty| self.deadline(duty))
+                .min();
+            self.engine
+                .turn(deadline)
+                .context("cannot wait for events")?;
+            status = self.take_events().or_else(|| self.serve_due(deadline?));
+        }
+    }
+
+    fn take_events(&mut self) -> Option<ExitCode> {
+        loop {
+            let status = match self.engine.next_event()? {
+                Event::Ready { token, .. } => self.on_ready(token),
+                Event::Link(event) => self.on_link(event),
+                _ => None,
+            };
+            if status.is_some() {
+                return status;
+            }
+        }
+    }
+
+    fn on_ready(&mut self, token: u64) -> Option<ExitCode> {
+        let duty = Duty::ALL.into_iter().find(|duty| *duty as u64 == token)?;
+        self.serve(duty, Instant::now())
+    }
+
+    fn on_link(&mut self, event: LinkEvent) -> Option<ExitCode> {
+        let quits = matches!(event, LinkEvent::Disconnected) && self.options.vm.one_off;
+        quits.then(|| quit("the VMM has disconnected"))
+    }
+
+    fn serve_due(&mut self, earliest: Instant) -> Option<ExitCode> {
+        let now = Some(Instant::now()).filter(|now| *now >= earliest)?;
+        Duty::ALL.into_iter().find_map(|duty| {
+            self.deadline(duty).filter(|deadline| *deadline <= now)?;
+            self.serve(duty, now)
+        })
+    }
+
+    fn deadline(&self, duty: Duty) -> Option<Instant> {
+        match duty {
+            Duty::Signals | Duty::Resolvers => None,
+            Duty::Namespace => self.watch.as_ref()?.deadline(),
+            Duty::Scans => self.scans.as_ref()?.deadline(),
+            Duty::Network => self.monitor.next_deadline(),
+            Duty::Control => self.control.as_ref()?.deadline(),
+            Duty::Stats => self.stats.as_ref().map(Stats::deadline),
+        }
+    }
+
+    /// Returns the status to exit with, if it is time.
+    fn serve(&mut self, duty: Duty, now: Instant) -> Option<ExitCode> {
+        let Self {
+            options,
+            engine,
+            monitor,
+            ..
+        } = self;
+        match duty {
+            Duty::Signals => return self.signals.serve(),
+            Duty::Namespace => {
+                return self
+                    .watch
+                    .as_mut()?
+                    .is_gone(now)
+                    .then(|| quit("the namespace is gone"));
+            }
+            Duty::Scans => self.scans.as_mut()?.serve(engine, now),
+            Duty::Network => host::follow_network(monitor, engine, now),
+            Duty::Resolvers => {
+                self.resolvers
+                    .take_if(|resolvers| !resolvers.serve(options, monitor, engine));
+            }
+            Duty::Control => {
+                let rules_changed = self.control.as_mut()?.serve(engine, now);
+                if rules_changed {
+                    return self.serve(Duty::Scans, now);
+                }
+            }
+            Duty::Stats => self.stats.as_mut()?.serve(engine, now),
+        }
+        None
+    }
+}
+
+fn quit(reason: &str) -> ExitCode {
+    info!("Quitting: {reason}");
+    ExitCode::SUCCESS
+}

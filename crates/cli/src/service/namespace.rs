@@ -1,0 +1,139 @@
+//! Noticing that the namespace's file, or its process, is gone.
+//!
+//! Our tap keeps the namespace itself alive, so its name is all there is to watch.
+
+use std::ffi::{OsStr, OsString};
+use std::fs;
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::path::{self, Path};
+use std::time::{Duration, Instant};
+
+use nix::errno::Errno;
+use nix::fcntl::{AtFlags, OFlag, open};
+use nix::sys::inotify::{AddWatchFlags, InitFlags, Inotify, InotifyEvent};
+use nix::sys::stat::Mode;
+use nix::sys::statfs::{PROC_SUPER_MAGIC, statfs};
+use nix::unistd::{AccessFlags, Pid, faccessat};
+use tracing::debug;
+
+use crate::error::{Context, Result, ensure};
+
+const POLL_INTERVAL: Duration = Duration::from_secs(1);
+
+pub(crate) enum NamespaceWatch {
+    /// Readable once the process has ended.
+    Process(OwnedFd),
+    /// Reports entries that leave the directory.
+    Directory { inotify: Inotify, name: OsString },
+    /// Where nothing can notify us.
+    Polling {
+        directory: OwnedFd,
+        name: OsString,
+        next: Instant,
+    },
+}
+
+impl NamespaceWatch {
+    pub(crate) fn new(path: &Path) -> Result<Self> {
+        let what = format_args!("cannot watch the network namespace {path:?}");
+        let path = path::absolute(path).context(what)?;
+        let directory = path.parent().unwrap_or(&path);
+        let name = path.file_name().unwrap_or_default();
+        let is_proc =
+            statfs(directory).is_ok_and(|found| found.filesystem_type() == PROC_SUPER_MAGIC);
+        let notified = if is_proc {
+            Self::process(&path)
+        } else {
+            Self::directory(directory, name)
+        };
+        let watch = notified
+            .map_or_else(|| Self::polling(directory, name), Ok)
+            .context(what)?;
+        ensure(path.exists(), format_args!("{what}: it has just gone"))?;
+        Ok(watch)
+    }
+
+    fn process(path: &Path) -> Option<Self> {
+        let pid = path
+            .to_str()?
+            .strip_prefix("/proc/")?
+            .strip_suffix("/ns/net")?;
+        // The number is only ours to use if /proc counts processes as we do.
+        let ours = fs::read_link("/proc/self").ok()?;
+        (ours.as_os_str() == Pid::this().to_string().as_str()).then_some(())?;
+        passt_sandbox::open_process(Pid::from_raw(pid.parse().ok()?))
+            .ok()
+            .map(Self::Process)
+    }
+
+    fn directory(directory: &Path, name: &OsStr) -> Option<Self> {
+        let inotify = Inotify::init(InitFlags::IN_NONBLOCK | InitFlags::IN_CLOEXEC).ok()?;
+        inotify
+            .add_watch(
+                directory,
+                AddWatchFlags::IN_DELETE | AddWatchFlags::IN_MOVED_FROM,
+            )
+            .ok()?;
+        Some(Self::Directory {
+            inotify,
+            name: name.into(),
+        })
+    }
+
+    fn polling(directory: &Path, name: &OsStr) -> nix::Result<Self> {
+        debug!("nothing can tell us when {name:?} leaves {directory:?}: looking every second");
+        let directory = open(directory, OFlag::O_PATH | OFlag::O_CLOEXEC, Mode::empty())?;
+        Ok(Self::Polling {
+            directory,
+            name: name.into(),
+            next: Instant::now() + POLL_INTERVAL,
+        })
+    }
+
+    /// What becomes readable when there is news.
+    pub(super) fn descriptor(&self) -> Option<BorrowedFd<'_>> {
+        match self {
+            Self::Process(process) => Some(process.as_fd()),
+            Self::Directory { inotify, .. } => Some(inotify.as_fd()),
+            Self::Polling { .. } => None,
+        }
+    }
+
+    pub(super) fn deadline(&self) -> Option<Instant> {
+        match self {
+            Self::Polling { next, .. } => Some(*next),
+            _ => None,
+        }
+    }
+
+    /// Call this when the descriptor is readable, or the deadline has come.
+    pub(super) fn is_gone(&mut self, now: Instant) -> bool {
+        match self {
+            Self::Process(_) => true,
+            Self::Directory { inotify, name } => {
+                let is_ours = |event: &InotifyEvent| {
+                    event.name.as_ref() == Some(name)
+                        || event.mask.contains(AddWatchFlags::IN_IGNORED)
+                };
+                inotify
+                    .read_events()
+                    .is_ok_and(|events| events.iter().any(is_ours))
+            }
+            Self::Polling {
+                directory,
+                name,
+                next,
+            } => {
+                *next = now + POLL_INTERVAL;
+                // Without our capabilities, being denied is the usual sign that it is there.
+                let looked = faccessat(
+                    directory,
+                    name.as_os_str(),
+                    AccessFlags::F_OK,
+                    AtFlags::empty(),
+                );
+                matches!(looked, Err(Errno::ENOENT | Errno::ESRCH))
+            }
+        }
+    }
+}

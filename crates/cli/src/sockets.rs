@@ -1,0 +1,48 @@
+//! Sockets in the guest's namespace, for the loopback bypass.
+
+use std::io;
+use std::os::fd::OwnedFd;
+
+use passt_engine::GuestSockets;
+use passt_inany::{Family, PerFamily};
+use passt_linux::{Socket, SocketKind};
+use passt_rules::Protocol;
+use passt_sandbox::Resident;
+
+/// Waking the thread costs as much as several sockets, so it makes this many at a time.
+const BATCH: usize = 16;
+
+/// Unused sockets, refilled by the thread in the namespace.
+pub(crate) struct Stock {
+    resident: Resident,
+    streams: PerFamily<Vec<OwnedFd>>,
+    datagrams: PerFamily<Vec<OwnedFd>>,
+}
+
+impl Stock {
+    pub(crate) fn new(resident: Resident) -> Self {
+        Self {
+            resident,
+            streams: PerFamily::default(),
+            datagrams: PerFamily::default(),
+        }
+    }
+}
+
+impl GuestSockets for Stock {
+    fn socket(&mut self, family: Family, protocol: Protocol) -> io::Result<OwnedFd> {
+        let (stock, kind) = match protocol {
+            Protocol::Tcp => (&mut self.streams[family], SocketKind::Stream),
+            Protocol::Udp => (&mut self.datagrams[family], SocketKind::Datagram),
+            Protocol::Icmp => return Err(io::ErrorKind::Unsupported.into()),
+        };
+        if let Some(socket) = stock.pop() {
+            return Ok(socket);
+        }
+        let make = move || Socket::new(family, kind).map(OwnedFd::from);
+        let batch = move || (make(), (1..BATCH).map_while(|_| make().ok()).collect());
+        let (first, rest) = self.resident.run(batch)?;
+        *stock = rest;
+        first
+    }
+}

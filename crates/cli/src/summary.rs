@@ -1,0 +1,131 @@
+//! What the guest gets and what it can reach, for the log and for `pesto --status`.
+
+use std::fmt::Display;
+
+use passt_engine::Config;
+use passt_host::Plan;
+use passt_inany::{Addr, Family};
+use passt_rules::ForwardTable;
+use tracing::{Level, enabled, info};
+
+use crate::forwards::Forwards;
+use crate::options::Options;
+
+/// A longer list of rules is cut short.
+const MAX_RULES: usize = 16;
+
+fn list<T: Display>(items: impl IntoIterator<Item = T>) -> String {
+    let items: Vec<_> = items.into_iter().map(|item| item.to_string()).collect();
+    items.join(", ")
+}
+
+fn line(label: &str, text: &str) {
+    if !text.is_empty() {
+        info!("{label}: {text}");
+    }
+}
+
+/// Logs the start-up summary.
+pub(crate) fn log(options: &Options, plan: &Plan, config: &Config, forwards: &Forwards) {
+    if !enabled!(Level::INFO) {
+        return;
+    }
+    for family in Family::ALL {
+        line(&family.to_string(), &network(plan, family));
+    }
+    line("MTU", &list(config.guest.mtu));
+    line("DNS", &list(&config.guest.dns));
+    line("DNS search", &list(&config.guest.search));
+    let aliases = Family::ALL.map(|family| config.translation.aliases[family]);
+    line(
+        "DNS forwarded from",
+        &list(aliases.iter().filter_map(|aliases| aliases.dns_forward)),
+    );
+    log_rules("Forwarded to the guest", &forwards.inbound);
+    log_rules("Forwarded to the host's loopback", &forwards.outbound);
+    line("Outbound rules", &list(config.policy.rules()));
+    if !options.traffic.isolate {
+        let loopback = list(aliases.iter().filter_map(|aliases| aliases.host_loopback));
+        line("The guest can reach the host's loopback at", &loopback);
+        let own = list(aliases.iter().filter_map(|aliases| aliases.host_address));
+        line("The guest can reach the host's own address at", &own);
+        let unless = if config.policy.rules().is_empty() {
+            "use --isolate to stop it"
+        } else {
+            "unless a rule denies it"
+        };
+        info!("The guest can reach the host's other addresses and local networks ({unless})");
+    }
+}
+
+fn network(plan: &Plan, family: Family) -> String {
+    let Some(network) = plan.networks[family] else {
+        return "off".to_owned();
+    };
+    let gateway = network
+        .gateway
+        .map_or(String::new(), |gateway| format!(" via {gateway}"));
+    match &plan.templates[family] {
+        Some(template) => format!(
+            "{}{gateway}, template interface {}",
+            network.address, template.name
+        ),
+        None => format!(
+            "{}{gateway}, while the host has no {family} route",
+            network.address
+        ),
+    }
+}
+
+fn log_rules(label: &str, table: &ForwardTable) {
+    let rules = table.rules();
+    rules
+        .iter()
+        .take(MAX_RULES)
+        .for_each(|rule| info!("{label}: {rule}"));
+    if rules.len() > MAX_RULES {
+        info!("{label}: {} more rules", rules.len() - MAX_RULES);
+    }
+}
+
+/// The configuration at start-up, by name.
+pub(crate) fn facts(
+    options: &Options,
+    plan: &Plan,
+    config: &Config,
+) -> Vec<(&'static str, String)> {
+    let [v4, v6] = Family::ALL.map(|family| config.translation.aliases[family]);
+    let both = |v4: Option<Addr>, v6: Option<Addr>| list(v4.into_iter().chain(v6));
+    let address = |family| list(plan.networks[family].map(|network| network.address));
+    let gateway = |family| list(plan.networks[family].and_then(|network| network.gateway));
+    let template = |family| {
+        list(
+            plan.templates[family]
+                .as_ref()
+                .map(|template| &template.name),
+        )
+    };
+    let mut facts = vec![
+        ("program", options.mode.to_string()),
+        ("version", env!("CARGO_PKG_VERSION").to_owned()),
+        ("guest_address_v4", address(Family::V4)),
+        ("guest_address_v6", address(Family::V6)),
+        ("gateway_v4", gateway(Family::V4)),
+        ("gateway_v6", gateway(Family::V6)),
+        ("template_v4", template(Family::V4)),
+        ("template_v6", template(Family::V6)),
+        ("mtu", list(config.guest.mtu)),
+        ("mac", config.guest.mac.to_string()),
+        ("dns", list(&config.guest.dns)),
+        ("dns_search", list(&config.guest.search)),
+        ("dns_forward", both(v4.dns_forward, v6.dns_forward)),
+        ("dns_host", both(v4.dns_host, v6.dns_host)),
+        (
+            "map_host_loopback",
+            both(v4.host_loopback, v6.host_loopback),
+        ),
+        ("map_guest_addr", both(v4.host_address, v6.host_address)),
+    ];
+    facts.retain(|(_, value)| !value.is_empty());
+    facts
+}
