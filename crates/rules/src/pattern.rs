@@ -129,6 +129,8 @@ impl Target {
         match self {
             Self::Any => true,
             Self::Host => addr.is_loopback() || host.addresses.iter().any(|own| own.addr() == addr),
+            // The loopback interface has a subnet too.
+            Self::Lan if addr.is_loopback() => false,
             Self::Lan => is_local(addr) || host.on_link.iter().any(|subnet| subnet.contains(addr)),
             Self::Range(range) => range.contains(addr),
         }

@@ -32,7 +32,8 @@ fn endpoint(text: &str) -> Endpoint {
 }
 
 fn allows(policy: &Policy, protocol: Protocol, to: &str) -> bool {
-    let own = ["192.0.2.2/24", "2001:db8:1::2/64"].map(|prefix| prefix.parse().unwrap());
+    let own =
+        ["192.0.2.2/24", "2001:db8:1::2/64", "127.0.0.1/8"].map(|prefix| prefix.parse().unwrap());
     let host = HostView {
         addresses: own.into(),
         on_link: own.into(),

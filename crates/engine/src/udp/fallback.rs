@@ -26,6 +26,8 @@ const MAX_KEPT_LEN: usize = 4096;
 pub(super) struct Fallback {
     arrival: Arrival,
     kept: Vec<Box<[u8]>>,
+    /// The flow is on its second IP version already, so nothing is kept.
+    is_spent: bool,
 }
 
 impl Fallback {
@@ -54,10 +56,18 @@ impl State {
     }
 
     pub(super) fn prepare_fallback(&mut self, id: FlowId, arrival: &Arrival) {
-        if let (Some(arrival), Some(flow)) = (arrival.fallback(), self.datagram_flow(id)) {
+        if let Some(arrival) = arrival.fallback() {
+            self.await_refusal(id, arrival, false);
+        }
+    }
+
+    fn await_refusal(&mut self, id: FlowId, arrival: Arrival, is_spent: bool) {
+        if let Some(flow) = self.datagram_flow(id) {
+            let kept = Vec::new();
             flow.fallback = Some(Box::new(Fallback {
                 arrival,
-                kept: Vec::new(),
+                kept,
+                is_spent,
             }));
             self.flows.wake_by(id, self.now + PATIENCE);
         }
@@ -78,7 +88,8 @@ impl State {
             return;
         };
         self.kept_datagrams += fallback.len();
-        for payload in datagrams.split() {
+        let is_spent = fallback.is_spent;
+        for payload in datagrams.split().filter(|_| !is_spent) {
             let copy = self.keep(payload, fallback.len());
             fallback.kept.extend(copy);
         }
@@ -88,6 +99,8 @@ impl State {
     }
 
     /// The server's side has refused: the flow starts again over the other IP version.
+    ///
+    /// If that refuses too, the flow ends, so that a server that starts late is found on either.
     pub(super) fn try_fallback(&mut self, id: FlowId) {
         let Some(fallback) = self.take_fallback(id) else {
             return;
@@ -99,9 +112,13 @@ impl State {
             return;
         };
         self.remove_flow(id);
+        if fallback.is_spent {
+            return;
+        }
         let Some(id) = self.open_from_listener(near, &fallback.arrival) else {
             return;
         };
+        self.await_refusal(id, fallback.arrival, true);
         for payload in &fallback.kept {
             self.relay(
                 id,

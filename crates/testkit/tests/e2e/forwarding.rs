@@ -12,6 +12,7 @@ on_every_link!(
     a_target_may_be_of_the_other_ip_version,
     a_dual_stack_forward_reaches_a_server_of_either_version,
 );
+on_links!(a_udp_server_that_starts_late_is_found_on_either_version: tap Tap, stream Stream);
 on_links!(a_target_address_is_used_whatever_the_guest_sends_from: tap Tap, stream Stream);
 on_links!(forwards_follow_the_guests_address_unless_it_was_given: tap Tap, stream Stream);
 on_links!(all_ports_fit_in_the_budget_and_spare_busy_and_ephemeral_ones: tap Tap, vhost_user VhostUser);
@@ -82,12 +83,25 @@ fn a_target_may_be_of_the_other_ip_version(link: Link) {
 }
 
 fn a_dual_stack_forward_reaches_a_server_of_either_version(link: Link) {
-    let guest = Guest::start(link, "-t 8000,8001");
-    exchange(HOST.pair_via(("::1", 8000), &guest, (HOST4, 8000)), 1000);
-    exchange(
-        HOST.pair_via(("127.0.0.1", 8001), &guest, (HOST6, 8001)),
-        1000,
-    );
+    let guest = Guest::start(link, "-t 8000,8001 -u 8000,8001");
+    for (client, server, port) in [("::1", HOST4, 8000), ("127.0.0.1", HOST6, 8001)] {
+        exchange(HOST.pair_via((client, port), &guest, (server, port)), 1000);
+        round_trip(
+            &HOST.udp_to((client, port)),
+            &guest.udp((server, port)),
+            100,
+        );
+    }
+}
+
+fn a_udp_server_that_starts_late_is_found_on_either_version(link: Link) {
+    let guest = Guest::start(link, "-u 8000,8001");
+    for (server, port) in [(HOST4, 8000), (HOST6, 8001)] {
+        let client = HOST.udp_to(("127.0.0.1", port));
+        client.send(b"too early").unwrap();
+        assert_silent(&client);
+        round_trip(&client, &guest.udp((server, port)), 100);
+    }
 }
 
 fn a_target_address_is_used_whatever_the_guest_sends_from(link: Link) {
@@ -121,14 +135,14 @@ fn all_ports_fit_in_the_budget_and_spare_busy_and_ephemeral_ones(link: Link) {
     }
     assert!(!HOST.listens_on(2500) && !HOST.listens_on(65000));
 
-    // About 4,000 sockets here; the default range makes it 75,000, in 250 MiB.
+    // About 4,000 sockets here. The default range makes it 75,000, and so at most 37 MiB.
     let sockets = guest.daemon.descriptors();
     let growth = guest
         .daemon
         .resident()
         .saturating_sub(Guest::start(link, "").daemon.resident());
     assert!(
-        growth / sockets < 1024,
+        growth / sockets < 512,
         "{growth} bytes for {sockets} sockets"
     );
 }
