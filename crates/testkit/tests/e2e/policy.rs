@@ -254,7 +254,7 @@ fn the_summary_says_what_of_the_host_is_reachable() {
         let summary = |options| as_user(&format!("pasta --config-net {options} -- true")).stderr;
         assert_contains(
             &summary(""),
-            &["reach the host's loopback at 192.0.2.1", "--isolate"],
+            &["reach the host's loopback at: 192.0.2.1", "--isolate"],
         );
         let isolated = summary("--isolate");
         assert_contains(&isolated, &["deny host, deny lan"]);
