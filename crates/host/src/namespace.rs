@@ -28,7 +28,8 @@ pub struct Namespace {
 pub struct Tap {
     /// The guest's Ethernet address.
     pub mac: Mac,
-    index: u32,
+    /// The kernel's number for it.
+    pub index: u32,
 }
 
 /// How [`Namespace::configure`] goes about it.

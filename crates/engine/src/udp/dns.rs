@@ -49,6 +49,11 @@ fn slot(sockets: &mut Sockets, resolver: Endpoint) -> &mut Option<PortId> {
 pub(crate) struct DnsFlow {
     ports: Sockets,
     pending: Vec<Query>,
+    /// The resolver that was last asked with none to follow it. Only its failure
+    /// is passed on, and it is heard even if the host has since dropped it.
+    last_resort: Option<Endpoint>,
+    /// A resolver that was silent may only be slow, so others' failures are not final.
+    may_hear_late: bool,
     activity: Activity,
 }
 
@@ -83,6 +88,8 @@ impl State {
         let flow = DnsFlow {
             ports: PerFamily::default(),
             pending: Vec::new(),
+            last_resort: None,
+            may_hear_late: false,
             activity: Activity::new(self.now),
         };
         let id = self.add_flow(*key, None, Direction::Outbound, Kind::Dns(flow))?;
@@ -122,22 +129,27 @@ impl State {
     /// Sends to the first of `count` resolvers, from number `first` on, that does not fail at once.
     fn ask(&mut self, id: FlowId, message: Bytes<'_>, first: usize, count: usize) {
         let resolvers = self.host.resolvers.len();
-        for step in 0..count.min(resolvers) {
+        let count = count.min(resolvers);
+        for step in 0..count {
             let index = (first + step) % resolvers;
             match self.send_query(id, index, message) {
-                Ok(()) => return self.await_answer(id, message, index, count - step - 1),
+                Ok(to) => return self.await_answer(id, message, (index, to), count - step - 1),
                 Err(error) => self.note(
                     Counter::SendFailed,
                     format_args!("cannot ask resolver {index}: {error}"),
                 ),
             }
         }
-        if let Some((key, _)) = self.dns_flow(id) {
+        self.give_up(id, message);
+    }
+
+    fn give_up(&mut self, id: FlowId, message: Bytes<'_>) {
+        if let Some((key, _)) = self.dns_flow(id).filter(|(_, flow)| !flow.may_hear_late) {
             self.report_unreachable(&key, Unreachable::Port, message);
         }
     }
 
-    fn send_query(&mut self, id: FlowId, index: usize, message: Bytes<'_>) -> io::Result<()> {
+    fn send_query(&mut self, id: FlowId, index: usize, message: Bytes<'_>) -> io::Result<Endpoint> {
         let gone = || io::Error::from(io::ErrorKind::NotFound);
         let (key, mut ports) = self
             .dns_flow(id)
@@ -150,27 +162,35 @@ impl State {
         };
         *slot(&mut self.dns_flow(id).ok_or_else(gone)?.1.ports, target.to) = Some(port);
         let socket = &self.ports.get(port).ok_or_else(gone)?.socket;
-        Datagrams::one(message).send(socket, Envelope::new(target.to, target.scope))
+        Datagrams::one(message).send(socket, Envelope::new(target.to, target.scope))?;
+        Ok(target.to)
     }
 
     /// Keeps the query if another resolver could be asked.
-    fn await_answer(&mut self, id: FlowId, message: Bytes<'_>, resolver: usize, untried: usize) {
-        let Some(others) = self
-            .dns_flow(id)
-            .map(|(_, flow)| flow.pending.len())
+    fn await_answer(
+        &mut self,
+        id: FlowId,
+        message: Bytes<'_>,
+        (resolver, asked): (usize, Endpoint),
+        untried: usize,
+    ) {
+        let others = self.dns_flow(id).map(|(_, flow)| flow.pending.len());
+        let kept = others
             .filter(|_| untried > 0)
-        else {
-            return;
-        };
+            .and_then(|others| self.keep(message, others));
         let until = self.now + PATIENCE;
-        if let (Some(message), Some((_, flow))) = (self.keep(message, others), self.dns_flow(id)) {
-            flow.pending.push(Query {
-                message,
-                resolver,
-                untried,
-                until,
-            });
-            self.flows.wake_by(id, until);
+        match (self.dns_flow(id), kept) {
+            (Some((_, flow)), Some(message)) => {
+                flow.pending.push(Query {
+                    message,
+                    resolver,
+                    untried,
+                    until,
+                });
+                self.flows.wake_by(id, until);
+            }
+            (Some((_, flow)), None) => flow.last_resort = Some(asked),
+            (None, _) => {}
         }
     }
 
@@ -209,24 +229,26 @@ impl State {
     }
 
     pub(super) fn on_answer(&mut self, id: FlowId, answers: &Received<'_>, link: &mut dyn Link) {
-        let Some((key, _)) = self.dns_flow(id) else {
+        let Some((key, flow)) = self.dns_flow(id) else {
             return;
         };
-        let Some(index) = self.resolver_index(answers.from, key.local.port) else {
+        let is_last_resort = flow.last_resort == Some(answers.from);
+        let has_last_word = is_last_resort && !flow.may_hear_late;
+        let index = self.resolver_index(answers.from, key.local.port);
+        if index.is_none() && !is_last_resort {
             return self.note(
                 Counter::NoFlow,
                 format_args!("dropped an answer from {}: no resolver", answers.from),
             );
-        };
+        }
         for answer in answers.payload.chunks(answers.segment.max(1)) {
             if answer.get(3).is_some_and(|flags| flags & 0xf == REFUSED) {
-                // One that was only rechecked has no say.
-                if self.fail_over(id, |query| query.resolver == index && query.matches(answer))
-                    || index < self.preference.first()
-                {
+                let is_refused =
+                    |query: &Query| Some(query.resolver) == index && query.matches(answer);
+                if self.fail_over(id, is_refused) || !has_last_word {
                     continue;
                 }
-            } else {
+            } else if let Some(index) = index {
                 self.preference.on_answer(index);
                 self.take_query(id, |query| query.matches(answer));
             }
@@ -234,6 +256,7 @@ impl State {
             let datagram = Datagrams::one(Bytes::new(&spans));
             if let Some((_, flow)) = self.dns_flow(id) {
                 flow.activity.record(Way::ToGuest, &datagram, now);
+                flow.may_hear_late = false;
             }
             self.count_datagrams(Way::ToGuest, &datagram);
             self.send_on_link(
@@ -246,25 +269,21 @@ impl State {
     }
 
     pub(super) fn on_resolver_error(&mut self, id: FlowId, error: &IcmpError<'_>) {
-        let Some((key, _)) = self.dns_flow(id) else {
+        let Some((key, flow)) = self.dns_flow(id) else {
             return;
         };
-        let Some(index) = self.resolver_index(error.about.from, key.local.port) else {
-            return;
-        };
-        // The guest hears only of the last resolver's failure.
-        if !self.fail_over(id, |query| query.resolver == index) && index >= self.preference.first()
-        {
-            self.report_unreachable(
-                &key,
-                Unreachable::Port,
-                Bytes::new(&[error.about.payload.into()]),
-            );
+        let is_last_resort = flow.last_resort == Some(error.about.from);
+        let index = self.resolver_index(error.about.from, key.local.port);
+        if !self.fail_over(id, |query| Some(query.resolver) == index) && is_last_resort {
+            self.give_up(id, Bytes::new(&[error.about.payload.into()]));
         }
     }
 
     pub(crate) fn on_dns_timer(&mut self, id: FlowId) {
         let now = self.now;
+        if let Some((_, flow)) = self.dns_flow(id) {
+            flow.may_hear_late |= flow.pending.iter().any(|query| query.until <= now);
+        }
         self.fail_over(id, |query| query.until <= now);
         if let Some(Flow {
             kind: Kind::Dns(flow),

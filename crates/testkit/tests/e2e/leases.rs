@@ -286,6 +286,20 @@ fn a_later_lease_follows_resolv_conf() {
 
 #[test]
 #[ignore = "needs root, for a lab"]
+fn a_loopback_resolver_that_comes_later_is_advertised_and_reached_too() {
+    lab(|| {
+        let guest = Guest::start(Link::Stream, "");
+        Dns::serve(HOST, "127.0.0.53", "203.0.113.1");
+        fs::write("/etc/resolv.conf", "nameserver 127.0.0.53\n").unwrap();
+        eventually("the gateway is advertised", || {
+            lease(&guest, 4).contains("name_servers=192.0.2.1\n")
+        });
+        assert_eq!(guest.lookup(GATEWAY4).as_deref(), Some("203.0.113.1"));
+    });
+}
+
+#[test]
+#[ignore = "needs root, for a lab"]
 fn without_dhcp_or_ipv4_only_dhcpv6_answers() {
     lab(|| {
         for options in ["--no-dhcp", "-6"] {

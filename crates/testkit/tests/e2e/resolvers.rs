@@ -1,6 +1,7 @@
 //! `--dns-forward`: which resolver answers, as the host's resolvers fail and change.
 
 use std::fs;
+use std::io::ErrorKind;
 use std::time::Duration;
 
 use passt_testkit::*;
@@ -147,6 +148,49 @@ fn absent_unreachable_and_refusing_resolvers_are_passed_over(link: Link) {
     );
 }
 
+fn the_guest_hears_at_once_when_every_resolver_has_failed(link: Link) {
+    use_resolvers(&[&FAR6, &FAR4]);
+    let guest = Guest::start(link, FORWARD);
+    for server in FORWARD_ADDRESSES {
+        let client = guest.udp_to((server, 53));
+        client.send(b"query").unwrap();
+        let error = client.recv(&mut [0]).unwrap_err();
+        assert_eq!(error.kind(), ErrorKind::ConnectionRefused);
+        let error = guest.connect((server, 53)).unwrap_err();
+        assert_eq!(error.kind(), ErrorKind::ConnectionRefused);
+    }
+}
+
+fn a_slow_resolver_is_still_heard_when_the_others_fail(link: Link) {
+    HOST.ip("route add unreachable 10.0.0.53");
+    Dns::refuse(REMOTE, FAR6);
+    let slow = REMOTE.udp((FAR4, 53));
+    let query = [&[0; 13][..], &[0, 1, 0, 1]].concat();
+    for other in ["10.0.0.53", "127.0.0.1", "2001:db8:2::1"] {
+        use_resolvers(&[&FAR4, &other]);
+        let client = Guest::start(link, FORWARD).udp_to((FORWARD_ADDRESSES[0], 53));
+        client.send(&query).unwrap();
+        let (_, asker) = receive(&slow);
+        pause(1000);
+        slow.send_to(b"answer", asker).unwrap();
+        assert_eq!(receive(&client).0, b"answer");
+    }
+}
+
+fn a_query_under_way_is_answered_although_its_resolver_was_replaced(link: Link) {
+    let old = REMOTE.udp((FAR4, 53));
+    let guest = Guest::start(link, FORWARD);
+    let client = guest.udp_to((FORWARD_ADDRESSES[0], 53));
+    client.send(b"query").unwrap();
+    let (_, asker) = receive(&old);
+    Dns::serve(REMOTE, FAR6, SECOND);
+    use_resolvers(&[&FAR6]);
+    pause(1000);
+    assert_follows(&guest, SECOND);
+    old.send_to(b"answer", asker).unwrap();
+    assert_eq!(receive(&client).0, b"answer");
+}
+
 fn resolv_conf_is_followed_when_rewritten_replaced_or_linked(link: Link) {
     let guest = guest_with_a_spare_resolver(link);
     use_resolvers(&[&FAR6]);
@@ -180,8 +224,10 @@ fn resolv_conf_is_followed_through_a_bind_mount(link: Link) {
 
 fn resolv_conf_may_be_missing_at_first(link: Link) {
     fs::remove_file("/etc/resolv.conf").unwrap();
+    Dns::serve(HOST, "127.0.0.1", SECOND);
     Dns::serve(REMOTE, FAR4, FIRST);
     let guest = Guest::start(link, FORWARD);
+    assert_forwarded(&guest, SECOND);
     use_resolvers(&[&FAR4]);
     assert_follows(&guest, FIRST);
 }
@@ -196,6 +242,9 @@ on_links!(a_resolver_that_drops_connections_is_passed_over: tap Tap, stream Stre
 on_links!(absent_unreachable_and_refusing_resolvers_are_passed_over: tap Tap, stream Stream);
 on_links!(resolv_conf_is_followed_when_rewritten_replaced_or_linked: tap Tap, stream Stream);
 on_links!(resolv_conf_is_followed_through_a_bind_mount: tap Tap, stream Stream);
+on_links!(the_guest_hears_at_once_when_every_resolver_has_failed: tap Tap, stream Stream);
+on_links!(a_query_under_way_is_answered_although_its_resolver_was_replaced: tap Tap, stream Stream);
+on_links!(a_slow_resolver_is_still_heard_when_the_others_fail: tap Tap, stream Stream);
 on_links!(resolv_conf_may_be_missing_at_first: tap Tap, stream Stream);
 
 #[test]
@@ -217,6 +266,7 @@ fn dns_over_tls_is_forwarded_too_and_other_ports_are_not() {
 #[ignore = "needs root, for a lab"]
 fn resolv_conf_is_followed_even_when_inotify_is_used_up() {
     lab(|| {
+        Dns::serve(REMOTE, FAR4, FIRST);
         Dns::serve(REMOTE, FAR6, SECOND);
         // The limit belongs to the container's user namespace, so it ends with the lab.
         let container = Container::start();
