@@ -5,9 +5,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::Result;
 use passt_testkit::vmm::BackEnd;
-use passt_testkit::{
-    BIN, FAR4, Guest, Link, REMOTE, SecondHost, Signal, accept, chat, pause, spawn,
-};
+use passt_testkit::{BIN, FAR4, Guest, Link, REMOTE, SecondHost, accept, chat, pause, spawn};
 
 const CONNECTIONS: [usize; 2] = [1, 1000];
 const RUNS: u16 = 7;
@@ -39,7 +37,7 @@ fn migrate_once(
     connections: usize,
 ) -> Result<Duration> {
     let mut guest = Guest::start(Link::VhostUser, "");
-    let (target, socket) = second.enter(|| Link::VhostUser.passt(""));
+    let (_, socket) = second.enter(|| Link::VhostUser.passt("--one-off"));
     for socket in [guest.socket_path(), &socket] {
         spawn(&format!("{} {socket}.repair", helper.display()));
     }
@@ -61,9 +59,6 @@ fn migrate_once(
     ends.iter().for_each(chat);
     drop(ends);
     guest.disconnect_vmm();
-    for daemon in [&guest.daemon, &target] {
-        daemon.signal(Signal::SIGTERM);
-    }
     second.return_addresses();
     Ok(elapsed)
 }

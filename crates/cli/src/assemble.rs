@@ -9,6 +9,7 @@ use passt_sandbox::{self as sandbox, Keep, Profile, Resident};
 use passt_tap::{Captured, Link, StreamLink, Vmm};
 use passt_vhost_user::VhostUserLink;
 use tracing::subscriber::{NoSubscriber, with_default};
+use tracing::warn;
 
 use crate::config::Survey;
 use crate::container::{self, Container};
@@ -16,7 +17,7 @@ use crate::error::{Context, Result};
 use crate::files::{self, Files};
 use crate::options::Options;
 use crate::service::{
-    Control, Description, NamespaceWatch, Resolvers, Scans, Service, Signals, Stats,
+    Control, Description, Migration, NamespaceWatch, Resolvers, Scans, Service, Signals, Stats,
 };
 use crate::sockets::Stock;
 use crate::summary;
@@ -37,6 +38,9 @@ pub(crate) fn assemble(
     let inside = container.map(|container| Inside::enter(options, &mut survey, container));
     let inside = inside.transpose()?.unwrap_or_default();
     let link = inside.tap.or(files.vmm.map(|vmm| vm_link(options, vmm)));
+    if link.is_none() && files.capture.is_some() {
+        warn!("--pcap stays empty: with --splice-only there is no link to capture");
+    }
     let link = link.map(|link| captured(link, files.capture));
 
     let Survey {
@@ -70,6 +74,7 @@ pub(crate) fn assemble(
         control: control
             .transpose()
             .context("cannot serve the control socket")?,
+        migration: Migration::new(options, files.repair),
         stats: Stats::every(options.log.stats_seconds, Instant::now()),
     };
     service.prepare()?;
@@ -118,7 +123,7 @@ impl Inside {
         let resident = Resident::start(container.namespaces)?;
         let (tap, guests_end) = container::furnish(options, &survey.plan, &resident)?.unzip();
         survey.config.guest_mac = guests_end.map(|end| end.mac);
-        survey.config.guest_interface_index = 0; // INDEX
+        survey.config.guest_interface_index = guests_end.map_or(0, |end| end.index);
         let scans = may_scan.then(|| Scans::open(&resident)).transpose();
         let scans = scans.context("cannot look for listening ports")?;
         resident.run(|| sandbox::drop_capabilities(Keep::Nothing))??;

@@ -12,6 +12,7 @@ use passt_rules::{Direction, Forward, HostView, PortSet};
 use passt_tap::{Link, LinkEvent, Mac};
 
 use crate::flow::Kind;
+use crate::migrate::Parked;
 use crate::outbox::Outbox;
 use crate::ports::PortId;
 use crate::resolvers::Preference;
@@ -41,9 +42,11 @@ pub struct Engine {
     pub(crate) link: Box<dyn Link>,
     pub(crate) state: State,
     /// The link may have frames.
-    link_readable: bool,
+    pub(crate) link_readable: bool,
     /// The link has refused a frame, and has had no event since.
     link_full: bool,
+    /// Present from the saving or loading of the state until the guest runs here.
+    pub(crate) parked: Option<Parked>,
     spin: Spin,
     events: VecDeque<Event>,
 }
@@ -67,6 +70,7 @@ impl Engine {
             state,
             link_readable: true,
             link_full: false,
+            parked: None,
             spin: Spin::default(),
             events: VecDeque::new(),
         })
@@ -83,6 +87,8 @@ impl Engine {
     pub fn turn(&mut self, deadline: Option<Instant>) -> io::Result<()> {
         let timeout = self.prepare_to_wait(deadline);
         self.wait(timeout)?;
+        // Frames for parked flows would be answered with resets.
+        self.link_readable &= self.parked.is_none();
         if self.link_readable {
             self.link_readable = self.link.receive(&mut |batch| self.state.on_batch(batch));
         }

@@ -71,6 +71,7 @@ mod udp;
 pub use config::{Config, Outbound};
 pub use engine::{Engine, Event};
 pub use forward::ForwardError;
+pub use migrate::{MAX_STATE, StateError, TcpRepair};
 pub use passt_flow::FlowId;
 pub use sockets::GuestSockets;
 pub use status::FlowStatus;

@@ -101,8 +101,8 @@ impl Socket {
 
     /// Reads the state of a socket that is deaf and in repair mode.
     ///
-    /// The socket sends no new data until it leaves that mode. Its peek offset,
-    /// if it has one, is left at zero.
+    /// The socket sends no new data until it leaves that mode. Its peek offset
+    /// is changed.
     pub fn dump(&self) -> io::Result<TcpImage> {
         let [state, _, _, _, _, options, scales]: [u8; 7] =
             self.option(IPPROTO_TCP, libc::TCP_INFO)?;
@@ -140,23 +140,15 @@ impl Socket {
     }
 
     fn peek_unread(&self) -> io::Result<Vec<u8>> {
-        let offset = self.option::<c_int>(SOL_SOCKET, libc::SO_PEEK_OFF);
-        let has_offset = offset.is_ok_and(|offset| offset >= 0);
-        let rewind = || match has_offset {
-            true => self.set_option(SOL_SOCKET, libc::SO_PEEK_OFF, &0),
-            false => Ok(()),
-        };
         let (mut unread, mut done) = (vec![0; self.unread()?], 0);
-        rewind()?;
+        let has_offset =
+            !unread.is_empty() && self.set_option(SOL_SOCKET, libc::SO_PEEK_OFF, &0).is_ok();
         // A peek stops at urgent data.
         while done < unread.len() {
             match self.peek(&[(&mut unread[done..]).into()])? {
                 len @ 1.. if has_offset || done == 0 => done += len,
                 _ => return Err(ErrorKind::UnexpectedEof.into()),
             }
-        }
-        if done > 0 {
-            rewind()?;
         }
         Ok(unread)
     }

@@ -5,7 +5,7 @@ use std::time::Instant;
 use crate::connection::State;
 use crate::segment::{MAX_WINDOW_SCALE, Options};
 use crate::window::MAX_WINDOW;
-use crate::{Connection, Host, HostSocket, Seq, receiver, sender};
+use crate::{Connection, Host, HostSocket, Reset, Seq, receiver, sender};
 
 /// What a [`Connection`] knows that its socket does not.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -43,6 +43,16 @@ pub struct Snapshot {
     pub peer_close_acked: bool,
 }
 
+impl Snapshot {
+    /// What tells the guest that the connection cannot go on.
+    ///
+    /// A guest that expects an earlier number asks back, and gets [`Reset::answering`].
+    pub fn reset(&self) -> Reset {
+        let sent = self.in_flight as usize + usize::from(self.peer_close_acked);
+        Reset::at(self.send_first + sent)
+    }
+}
+
 impl Connection {
     /// The state of an established or half-closed connection, which is left usable.
     ///
@@ -78,7 +88,7 @@ impl Connection {
     /// `None` if the values make no sense, or the pool has no room for what was held.
     pub fn restore(saved: &Snapshot, host: &mut Host<'_, impl HostSocket>) -> Option<Self> {
         let is_sane = saved.receive_scale.max(saved.send_scale) <= MAX_WINDOW_SCALE
-            && saved.held.len().max(saved.receive_window as usize) <= 2 * MAX_WINDOW
+            && saved.receive_window as usize <= 2 * MAX_WINDOW
             && saved.in_flight.max(saved.send_window) <= 1 << 30;
         if !is_sane {
             return None;

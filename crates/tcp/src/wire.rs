@@ -217,6 +217,15 @@ impl Reset {
         }))
     }
 
+    pub(crate) fn at(seq: Seq) -> Self {
+        Self(Header {
+            seq,
+            ack: Seq(0),
+            flags: Flags::RST,
+            window: 0,
+        })
+    }
+
     /// Sends it.
     pub fn send(self, wire: &mut Wire<'_>) -> Result<(), Full> {
         wire.send(self.0, &Options::default())

@@ -2,6 +2,7 @@
 
 mod control;
 mod host;
+mod migration;
 mod namespace;
 mod scans;
 mod signals;
@@ -14,10 +15,11 @@ use std::time::Instant;
 use passt_engine::{Engine, Event};
 use passt_host::Monitor;
 use passt_tap::{Interest, LinkEvent};
-use tracing::info;
+use tracing::{debug, info};
 
 pub(crate) use self::control::{Control, Description};
 pub(crate) use self::host::Resolvers;
+pub(crate) use self::migration::Migration;
 pub(crate) use self::namespace::NamespaceWatch;
 pub(crate) use self::scans::Scans;
 pub(crate) use self::signals::Signals;
@@ -35,10 +37,11 @@ enum Duty {
     Resolvers,
     Control,
     Stats,
+    Migration,
 }
 
 impl Duty {
-    const ALL: [Self; 7] = [
+    const ALL: [Self; 8] = [
         Self::Signals,
         Self::Namespace,
         Self::Scans,
@@ -46,6 +49,7 @@ impl Duty {
         Self::Resolvers,
         Self::Control,
         Self::Stats,
+        Self::Migration,
     ];
 }
 
@@ -60,6 +64,7 @@ pub(crate) struct Service<'a> {
     pub(crate) resolvers: Option<Resolvers>,
     pub(crate) control: Option<Control>,
     pub(crate) stats: Option<Stats>,
+    pub(crate) migration: Migration,
 }
 
 impl Service<'_> {
@@ -122,8 +127,15 @@ impl Service<'_> {
     }
 
     fn on_link(&mut self, event: LinkEvent) -> Option<ExitCode> {
-        let quits = matches!(event, LinkEvent::Disconnected) && self.options.vm.one_off;
-        quits.then(|| quit("the VMM has disconnected"))
+        debug!("the link reports {event:?}");
+        let is_gone = matches!(event, LinkEvent::Disconnected);
+        self.migration.on_link(event, &mut self.engine);
+        // A migration's source stays, so that late packets meet no reset.
+        let quits = match self.engine.has_saved_state() {
+            true => self.options.vm.migrate_exit,
+            false => self.options.vm.one_off,
+        };
+        (is_gone && quits).then(|| quit("the VMM has disconnected"))
     }
 
     fn serve_due(&mut self, earliest: Instant) -> Option<ExitCode> {
@@ -136,7 +148,7 @@ impl Service<'_> {
 
     fn deadline(&self, duty: Duty) -> Option<Instant> {
         match duty {
-            Duty::Signals | Duty::Resolvers => None,
+            Duty::Signals | Duty::Resolvers | Duty::Migration => None,
             Duty::Namespace => self.watch.as_ref()?.deadline(),
             Duty::Scans => self.scans.as_ref()?.deadline(),
             Duty::Network => self.monitor.next_deadline(),
@@ -174,6 +186,7 @@ impl Service<'_> {
                     return self.serve(Duty::Scans, now);
                 }
             }
+            Duty::Migration => self.migration.serve(engine),
             Duty::Stats => self.stats.as_mut()?.serve(engine, now),
         }
         None

@@ -2,6 +2,7 @@
 
 use std::io::{Read, Write};
 use std::net::{IpAddr, Shutdown, TcpStream};
+use std::rc::Rc;
 use std::time::Duration;
 
 use passt_testkit::vmm::BackEnd;
@@ -128,23 +129,34 @@ fn connections_move_in_full_flight_while_packets_still_reach_the_source() {
 fn half_closed_connections_move() {
     lab(|| {
         let mut vm = Move::prepare("");
-        let mut ports = 7000..;
-        // The first stream has ended and been read. Of the second, nothing, a little or much waits.
-        let cases = [None, Some(100), Some(300_000), Some(24 * MIB)].map(|waiting| {
-            [false, true].map(|peer_first| {
-                let (near, far) = vm.connect(FAR[usize::from(peer_first)], ports.next().unwrap());
-                let (first, second) = if peer_first { (far, near) } else { (near, far) };
-                transfer(&first, &second, 1000);
-                let answer = waiting.map(|len| Transfer::start(&second, &first, len));
-                (first, second, answer)
-            })
-        });
+        // What the guest and the peer have sent and ended, of which nothing is read yet.
+        let cases = [
+            [Some(0), None],
+            [Some(300_000), None],
+            [None, Some(0)],
+            [None, Some(300_000)],
+            [Some(100), Some(300_000)],
+            [Some(100), Some(24 * MIB)],
+            [Some(24 * MIB), Some(100)],
+        ];
+        let mut streams = Vec::new();
+        for (port, (lengths, far)) in
+            (7000..).zip(cases.iter().flat_map(|case| FAR.map(|far| (case, far))))
+        {
+            let ends = Rc::new(vm.connect(far, port));
+            for (len, inward) in lengths.iter().zip([false, true]) {
+                let ends = ends.clone();
+                let start = move |len| match inward {
+                    true => Transfer::start(&ends.1, &ends.0, len),
+                    false => Transfer::start(&ends.0, &ends.1, len),
+                };
+                streams.push((len.map(&start), start));
+            }
+        }
         pause(1000);
         vm.run();
-        for (first, second, answer) in cases.into_iter().flatten() {
-            answer
-                .unwrap_or_else(|| Transfer::start(&second, &first, MIB))
-                .finish();
+        for (started, start) in streams {
+            started.unwrap_or_else(|| start(MIB)).finish();
         }
         vm.assert_no_resets();
     });

@@ -1,0 +1,106 @@
+use super::*;
+
+/// Written by the first release. Never change it.
+const VERSION_1: &[u8] = include_bytes!("version-1.bin");
+
+fn endpoint(text: &str) -> Endpoint {
+    text.parse::<std::net::SocketAddr>().unwrap().into()
+}
+
+/// What that file holds.
+fn sample() -> (GuestRecord, Vec<FlowRecord>) {
+    let guest = GuestRecord {
+        mac: Mac([0x52, 0x54, 0, 0x12, 0x34, 0x56]),
+        addresses: ["192.0.2.2", "none", "fe80::2"].map(|addr| addr.parse().ok()),
+    };
+    let mut snapshot = Snapshot::default();
+    (snapshot.receive_next, snapshot.receive_window) = (Seq(0xffff_fff0), 100_000);
+    (snapshot.receive_scale, snapshot.receive_mss) = (7, 65480);
+    (snapshot.send_first, snapshot.in_flight) = (Seq(1000), 4);
+    (snapshot.send_window, snapshot.send_scale, snapshot.send_mss) = (200_000, 9, 1460);
+    let mut other = snapshot.clone();
+    (snapshot.held, snapshot.guest_closed, snapshot.sack) = (b"held".into(), true, true);
+    (other.guest_closed, other.shut_down, other.peer_closed) = (true, true, true);
+    let image = TcpImage {
+        send_first: 5000,
+        unacknowledged: b"sent".into(),
+        unsent: b"unsent".into(),
+        fin: Fin::Unsent,
+        receive_next: 6000,
+        unread: b"unread".into(),
+        peer_closed: false,
+        mss: 1448,
+        scales: Some([10, 8]),
+        sack: true,
+        timestamp: Some(123_456),
+        window: [5990, 30_000, 40_000, 50_000, 5995],
+    };
+    let (local, peer) = (endpoint("192.0.2.3:50000"), endpoint("198.51.100.1:443"));
+    let moved = FlowRecord {
+        direction: Direction::Outbound,
+        guest: endpoint("192.0.2.2:40000"),
+        far: endpoint("192.0.2.1:443"),
+        snapshot,
+        host: Some(HostRecord { local, peer, image }),
+    };
+    let lost = FlowRecord {
+        direction: Direction::Inbound,
+        guest: endpoint("[2001:db8:1::2]:22"),
+        far: endpoint("[2001:db8:2::1]:60000"),
+        snapshot: other,
+        host: None,
+    };
+    (guest, vec![moved, lost])
+}
+
+#[test]
+fn version_1_is_loaded() {
+    assert_eq!(decode(VERSION_1), Ok(sample()));
+}
+
+#[test]
+fn version_1_is_saved() {
+    let (guest, flows) = sample();
+    assert_eq!(encode(&guest, flows.iter()), VERSION_1);
+}
+
+#[test]
+fn every_truncation_is_named_as_such() {
+    for len in 0..VERSION_1.len() {
+        assert_eq!(decode(&VERSION_1[..len]), Err(StateError::Truncated));
+    }
+}
+
+#[test]
+fn every_changed_bit_is_noticed() {
+    for bit in 0..8 * VERSION_1.len() {
+        let mut state = VERSION_1.to_vec();
+        state[bit / 8] ^= 1 << (bit % 8);
+        let error = decode(&state).unwrap_err();
+        assert!(bit / 8 < LENGTH.end || error == StateError::Damaged);
+    }
+    assert_eq!(
+        decode(&[VERSION_1, &[0]].concat()),
+        Err(StateError::Damaged)
+    );
+}
+
+#[test]
+fn impossible_contents_are_refused_despite_a_good_checksum() {
+    let body = LENGTH.end..VERSION_1.len() - 8;
+    let refused = body.clone().filter(|&index| {
+        let mut state = VERSION_1[..body.end].to_vec();
+        state[index] = 0xff;
+        checksum(&state).put(&mut state);
+        decode(&state) == Err(StateError::Damaged)
+    });
+    // Each flag, each choice and each byte of a length.
+    assert_eq!(refused.count(), 3 + 2 * (2 + 5 + 4) + (5 + 3 * 4));
+}
+
+#[test]
+fn other_writers_are_named() {
+    assert_eq!(decode(b"passt-rs\0\0\0\x02"), Err(StateError::Newer(2)));
+    let upstream = b"\xb1\xbb\x1d\x1b\x0b\xb1\xd1\xb0\0\0\0\x02\0\0\0\x02";
+    assert_eq!(decode(upstream), Err(StateError::Upstream));
+}
