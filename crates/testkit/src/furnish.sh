@@ -1,4 +1,5 @@
-# Gives a lab its own /run, /tmp, /dev and /etc. Runs as root in the lab's mount namespace.
+# Gives a lab its own /proc, /run, /tmp, /dev and /etc. Runs as root in the lab's mount namespace.
+mount -t proc -o nosuid,nodev,noexec proc /proc
 mount -t tmpfs -o mode=755 lab /run
 mount -t tmpfs -o mode=1777 lab /tmp
 mkdir -p /run/lab/bin /run/etc/changes /run/etc/work /run/dev/net /run/dev/pts /run/dev/shm

@@ -43,7 +43,10 @@ pub fn lab_within(limit: Duration, test: impl FnOnce()) {
     }
     let current = thread::current();
     let name = current.name().expect("a test's thread bears its name");
+    // Unlike its path, this stays valid when the executable is rebuilt during a run.
+    let executable = format!("/proc/{}/exe", std::process::id());
     let output = sealed(&binaries_under_test(), limit)
+        .arg(executable)
         .args([name, "--exact", "--include-ignored", "--nocapture"])
         .output()
         .expect("cannot start `timeout`");
@@ -51,7 +54,7 @@ pub fn lab_within(limit: Duration, test: impl FnOnce()) {
     print!("{report}{}", String::from_utf8_lossy(&output.stderr));
     assert!(
         report.contains("test result:"),
-        "no result within {limit:?}"
+        "crashed, or took over {limit:?}"
     );
     if !report.contains("ok. 1 passed") {
         // The panic inside has been shown; a second backtrace would only bury it.
@@ -93,13 +96,16 @@ macro_rules! on_links {
 /// Starts this program again, with the same arguments, in a new lab. There, it returns.
 pub fn move_into_lab(binaries: &Path, limit: Duration) {
     if env::var_os(INSIDE_VARIABLE).is_none() {
-        let error = sealed(binaries, limit).args(env::args_os().skip(1)).exec();
+        let error = sealed(binaries, limit)
+            .arg(executable())
+            .args(env::args_os().skip(1))
+            .exec();
         panic!("cannot start `timeout`: {error}");
     }
     furnish();
 }
 
-/// A command that runs this executable again in new namespaces, where it must call [`furnish`].
+/// A command that runs its further arguments in new namespaces, where they must call [`furnish`].
 ///
 /// Every process in them is killed when it exits, or after `limit`.
 fn sealed(binaries: &Path, limit: Duration) -> Command {
@@ -121,10 +127,9 @@ fn sealed(binaries: &Path, limit: Duration) -> Command {
             "--signal=KILL",
             &limit.as_secs().to_string(),
         ])
-        .args("unshare --net --mount --uts --ipc --pid --fork --kill-child --mount-proc".split(' '))
+        .args("unshare --net --mount --uts --ipc --pid --fork --kill-child".split(' '))
         // The shell stays as PID 1, to reap daemons.
         .args(["sh", "-c", r#"umask 022; "$@"; exit"#, "lab"])
-        .arg(env::current_exe().expect("this executable has a path"))
         .envs([("PATH", path.as_str()), ("LC_ALL", "C")])
         .env(INSIDE_VARIABLE, binaries);
     command
@@ -161,14 +166,13 @@ pub(crate) fn assert_inside() -> PathBuf {
         .into()
 }
 
+fn executable() -> PathBuf {
+    env::current_exe().expect("this executable has a path")
+}
+
+/// Cargo puts tests one folder below the binaries.
 fn binaries_under_test() -> PathBuf {
-    env::var_os(BIN_DIR_VARIABLE).map_or_else(
-        || {
-            let test = env::current_exe().expect("this executable has a path");
-            test.ancestors().nth(2).expect("tests are in `deps`").into()
-        },
-        PathBuf::from,
-    )
+    env::var_os(BIN_DIR_VARIABLE).map_or_else(|| executable().with_file_name(".."), PathBuf::from)
 }
 
 fn open_binaries(folder: &Path) -> Vec<(&'static str, fs::File)> {

@@ -90,7 +90,7 @@ fn traceroute_finds_each_hop(link: Link) {
             HOST.try_sh(&format!("ping -c 1 -W 1 {destination}")).status == 0
         });
         // The second keeps one flow for all probes, and so changes its TTL from one datagram to the next.
-        for method in ["", "--udp --port 7000", "--icmp"] {
+        for method in ["", "--udp --port=7000", "--icmp"] {
             let printed = guest.sh(&format!(
                 "traceroute -n -q 1 -N 1 -m 3 -w 5,0,0 {method} {destination}"
             ));

@@ -118,7 +118,7 @@ fn options_for_pasta_take_effect_or_fail_the_container() {
             &["mtu 1400", "10.0.2.15/24", "default via 10.0.2.2 dev net7"],
         );
 
-        let _busy = HOST.listen(("0.0.0.0", 8000));
+        let _busy = HOST.listen(("::", 8000));
         let failed = podman.try_sh("run --rm -p 8000:80 lab true");
         assert_ne!(failed.status, 0);
         assert_contains(&failed.stderr, &["pasta failed", "8000"]);
