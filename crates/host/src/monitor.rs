@@ -123,7 +123,7 @@ impl Monitor {
         if is_rested && (self.view_is_stale || self.neighbours_are_stale) {
             self.rest_until = Some(now + REST);
             if let Err(error) = self.refresh(report) {
-                debug!("Cannot read the host's network configuration: {error}");
+                debug!("cannot read the host's network configuration: {error}");
             }
         }
         // After an overflow, the kernel drops in silence until the queue has been emptied.

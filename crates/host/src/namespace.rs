@@ -120,7 +120,7 @@ impl Namespace {
     /// tentative for a second or two. Says whether the tap takes IPv6 at all.
     fn start_ipv6(&mut self, tap: &Tap, setup: Setup) -> bool {
         if let Some(mtu @ ..IPV6_MIN_MTU) = setup.mtu {
-            warn!("The namespace gets no IPv6: that takes an MTU of {IPV6_MIN_MTU}, not {mtu}");
+            warn!("the namespace gets no IPv6: that takes an MTU of {IPV6_MIN_MTU}, not {mtu}");
             return false;
         }
         let Mac([a, b, c, d, e, f]) = tap.mac;
@@ -145,7 +145,7 @@ impl Namespace {
         Prefix::new(eui64, IPV6_PREFIX_LEN).is_some_and(|link_local| {
             let added = Address::new(tap.index, link_local).add_to(&mut self.netlink, tap.index);
             added
-                .inspect_err(|error| warn!("The namespace gets no IPv6: {error}"))
+                .inspect_err(|error| warn!("the namespace gets no IPv6: {error}"))
                 .is_ok()
         })
     }
@@ -211,7 +211,7 @@ impl Job<'_> {
 fn insist_if(is_wished: bool, result: Result<(), Error>) -> Result<(), Error> {
     match result {
         Err(error) if !is_wished => {
-            warn!("Skipped: {error}");
+            warn!("skipped: {error}");
             Ok(())
         }
         result => result,

@@ -50,11 +50,11 @@ impl ResolvConf {
         };
         for (line, number) in String::from_utf8_lossy(contents).lines().zip(1_usize..) {
             if let Err(reason) = conf.take(line) {
-                warn!("Ignoring line {number} of resolv.conf, {line:?}: {reason}");
+                warn!("ignoring line {number} of resolv.conf, {line:?}: {reason}");
             }
         }
         if conf.nameservers.is_empty() {
-            info!("No line of resolv.conf names a resolver; like the host, assuming 127.0.0.1");
+            info!("no line of resolv.conf names a resolver; like the host, assuming 127.0.0.1");
             conf.nameservers.push(Nameserver {
                 addr: Addr::loopback(Family::V4),
                 scope: None,

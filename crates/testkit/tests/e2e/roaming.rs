@@ -185,3 +185,26 @@ fn an_ip_version_or_a_default_route_that_comes_late_is_used() {
         }
     });
 }
+
+#[test]
+#[ignore = "needs root, for a lab"]
+fn the_local_network_grows_with_ethernet_routes_but_not_with_a_vpns() {
+    lab(|| {
+        let guest = Guest::pasta("--deny lan");
+        let _listeners = FAR.map(|far| REMOTE.listen((far, 7001)));
+        HOST.ip(&format!(
+            "route add {FAR4} via {GATEWAY4}; route add {FAR6} via {GATEWAY6}
+             tuntap add vpn0 mode tun; link set vpn0 up
+             route add 198.0.0.0/8 dev vpn0; route add 2001:db8:2::/48 dev vpn0
+             route add 128.0.0.0/1 dev eth0; route add 2000::/3 dev eth0"
+        ));
+        pause(500);
+        for (far, subnet) in FAR.into_iter().zip(["198.51.100.0/24", "2001:db8:2::/64"]) {
+            assert_reaches(&guest, far);
+            HOST.ip(&format!("route add {subnet} dev eth0"));
+            eventually("it is denied", || guest.connect((far, 7001)).is_err());
+            HOST.ip(&format!("route delete {subnet}"));
+            eventually("it is allowed again", || guest.connect((far, 7001)));
+        }
+    });
+}
