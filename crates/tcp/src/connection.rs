@@ -69,7 +69,7 @@ pub struct Connection {
     /// The segment size that we offer.
     pub(crate) mss: u16,
     /// Our SYN is to be sent, perhaps again.
-    syn_due: bool,
+    pub(crate) syn_due: bool,
     /// An acknowledgement from an earlier connection, which a reset must clear away.
     stale_ack: Option<Seq>,
     last_heard: Instant,

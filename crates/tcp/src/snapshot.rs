@@ -59,7 +59,9 @@ impl Connection {
     /// Acknowledged data is discarded from the socket first, so dump that afterwards.
     /// Data that came out of order is left out, for the guest to send again.
     pub fn snapshot(&mut self, socket: &mut impl HostSocket) -> Option<Snapshot> {
-        if self.state != State::Established {
+        // Once our SYN is with the guest, its answer moves along with its rings.
+        let is_answered = self.state == State::SynReceived && !self.syn_due;
+        if self.state != State::Established && !is_answered {
             return None;
         }
         self.tx.discard(socket).ok()?;

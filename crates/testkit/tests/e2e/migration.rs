@@ -11,7 +11,11 @@ use passt_testkit::*;
 type Ends = (TcpStream, TcpStream);
 
 fn start_helper(socket: &str) -> Process {
-    spawn(&format!("passt-repair {socket}.repair"))
+    let helper = spawn(&format!("passt-repair {socket}.repair"));
+    eventually("the helper has connected, and confined itself", || {
+        helper.status("Seccomp").as_deref() == Some("2")
+    });
+    helper
 }
 
 /// A guest on the first host, and a passt that awaits it on the second.
@@ -159,6 +163,78 @@ fn half_closed_connections_move() {
             started.unwrap_or_else(|| start(MIB)).finish();
         }
         vm.assert_no_resets();
+    });
+}
+
+#[test]
+#[ignore = "needs root, for a lab"]
+fn data_in_flight_moves_whether_or_not_it_has_arrived() {
+    lab(|| {
+        let mut vm = Move::prepare("");
+        let all = [7000, 7001].map(|port| FAR.map(|far| vm.connect(far, port)));
+        REMOTE.sh("nft 'table inet loss {
+            chain data { type filter hook input priority 0; tcp dport 7000 drop; }
+            chain acks { type filter hook output priority 0; tcp sport 7001 drop; }
+        }'");
+        // The short ones' FINs are in flight too.
+        let transfers = all.each_ref().map(|[short, long]| {
+            [(short, 3000), (long, MIB)].map(|((near, far), len)| Transfer::start(near, far, len))
+        });
+        pause(300);
+        drop(vm.transfer_state());
+        vm.second.take_addresses();
+        REMOTE.sh("nft delete table inet loss");
+        vm.guest.vmm().resume();
+        transfers.into_iter().flatten().for_each(Transfer::finish);
+        for (near, far) in all.iter().flatten() {
+            transfer(far, near, 1000);
+        }
+        vm.assert_no_resets();
+    });
+}
+
+#[test]
+#[ignore = "needs root, for a lab"]
+fn queued_data_that_the_targets_socket_refuses_is_held() {
+    lab(|| {
+        let mut vm = Move::prepare("");
+        vm.second.sysctl("net.ipv4.tcp_notsent_lowat", "4096");
+        let all = [7000, 7001].map(|port| vm.connect(FAR4, port));
+        let lengths = all.iter().zip([300_000, 24 * MIB]);
+        let transfers: Vec<_> = lengths
+            .map(|((near, far), len)| Transfer::start(near, far, len))
+            .collect();
+        pause(500);
+        vm.run();
+        transfers.into_iter().for_each(Transfer::finish);
+    });
+}
+
+#[test]
+#[ignore = "needs root, for a lab"]
+fn a_connection_moves_before_the_guest_has_finished_opening_it() {
+    lab(|| {
+        let mut vm = Move::prepare("");
+        vm.guest.sh("nft 'table inet loss {
+            chain acks { type filter hook output priority 0; tcp flags ack / syn,ack drop; }
+        }'");
+        let ends = vm.guest.pair(REMOTE, (FAR4, 7000));
+        vm.run();
+        vm.guest.sh("nft delete table inet loss");
+        exchange(ends, MIB);
+    });
+}
+
+#[test]
+#[ignore = "needs root, for a lab"]
+fn both_helpers_exit_after_a_migration() {
+    lab(|| {
+        let mut vm = Move::without_helpers("");
+        let mut helpers = [vm.guest.socket_path(), &vm.target_socket].map(start_helper);
+        let ends = vm.connect(FAR4, 7000);
+        vm.run();
+        chat(&ends);
+        assert_eq!(helpers.each_mut().map(Process::wait), [Some(0); 2]);
     });
 }
 
