@@ -27,7 +27,6 @@ pub(crate) fn run(filters: &[String]) -> Result<()> {
     let privileged = ignored_tests().args(skipped).args(filters).run();
 
     for &extra in &absent {
-        eprintln!("Left out for want of {}:", extra.description());
         list_tests_of(extra)?;
     }
     plain.and(privileged)?;
@@ -61,7 +60,7 @@ fn list_tests_of(extra: Extra) -> Result<()> {
     let mut list = cargo("test --quiet --workspace --tests -- --ignored --list");
     let list = list.arg(extra.word_in_test_names()).read()?;
     for name in list.lines().filter_map(|line| line.strip_suffix(": test")) {
-        eprintln!("    {name}");
+        eprintln!("Left out for want of {}: {name}", extra.description());
     }
     Ok(())
 }

@@ -8,6 +8,7 @@ use crate::run::{Run, command, is_installed};
 
 const BACKPORTS: &str = "bookworm-backports";
 const BACKPORTS_SOURCE: &str = "/etc/apt/sources.list.d/bookworm-backports.list";
+const KEYRING: &str = "/usr/share/keyrings/debian-archive-keyring.gpg";
 
 pub(super) fn install(packages: &[&str]) -> Result<()> {
     prepare(packages)?;
@@ -25,7 +26,10 @@ pub(super) fn install_newest(package: &str) -> Result<()> {
     if mirror_of(BACKPORTS)?.is_none() {
         let mirror = mirror_of("bookworm")?.context("apt has no source for bookworm")?;
         eprintln!("Adding {BACKPORTS} to apt's sources, as {BACKPORTS_SOURCE}");
-        fs::write(BACKPORTS_SOURCE, format!("deb {mirror} {BACKPORTS} main\n"))?;
+        fs::write(
+            BACKPORTS_SOURCE,
+            format!("deb [signed-by={KEYRING}] {mirror} {BACKPORTS} main\n"),
+        )?;
         update();
     }
     apt_get_install(&["--target-release", BACKPORTS, package])
