@@ -87,6 +87,7 @@ impl Engine {
     pub fn turn(&mut self, deadline: Option<Instant>) -> io::Result<()> {
         let timeout = self.prepare_to_wait(deadline);
         self.wait(timeout)?;
+        self.take_link_events();
         // Frames for parked flows would be answered with resets.
         self.link_readable &= self.parked.is_none();
         if self.link_readable {

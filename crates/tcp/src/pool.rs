@@ -52,6 +52,11 @@ impl Pool {
         self.refusals
     }
 
+    /// Frees the memory that holds no data.
+    pub fn shrink_to_fit(&mut self) {
+        self.spare = Vec::new();
+    }
+
     /// What may still be promised, or spent on data that came out of order.
     pub(crate) fn available(&self) -> usize {
         (self.limit / 2).saturating_sub(self.held + self.promised)

@@ -56,9 +56,9 @@ pub(crate) struct Sender {
     /// Sent and not acknowledged. The FIN does not count.
     pub(crate) flight: Range,
     pub(crate) fin: Fin,
-    /// The guest's window, from the start of the flight; the largest seen; its shift count.
+    /// The guest's window, from the start of the flight, and its shift count.
     pub(crate) window: usize,
-    max_window: usize,
+
     pub(crate) scale: u8,
     pub(crate) mss: u16,
     pub(crate) sack: bool,
@@ -83,7 +83,7 @@ impl Sender {
             },
             fin: Fin::Unseen,
             window: 0,
-            max_window: 0,
+
             scale: 0,
             mss: 536,
             sack: false,
@@ -101,7 +101,7 @@ impl Sender {
         self.mss = options.mss.unwrap_or(self.mss).max(MIN_MSS);
         self.scale = options.window_scale.unwrap_or(0);
         self.sack = options.sack_permitted;
-        (self.window, self.max_window) = (window, window);
+        self.window = window;
     }
 
     /// The sequence number of a segment that takes none. It stays inside a window
@@ -165,7 +165,7 @@ impl Sender {
         } else if self.window == 0 {
             (self.rtt.backoff, self.timer) = (0, None);
         }
-        (self.window, self.max_window) = (window, self.max_window.max(window));
+        self.window = window;
         true
     }
 
@@ -285,7 +285,7 @@ impl Sender {
         let worthwhile = if is_first {
             1
         } else {
-            mss.min(self.max_window / 2).min(wanted.len()).max(1)
+            mss.min(self.window / 2).min(wanted.len()).max(1)
         };
         let len = match usable.min(wanted.len()).min(BURST) {
             len if len > mss && (hole.is_none() || len < wanted.len()) => len - len % mss,

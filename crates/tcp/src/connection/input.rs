@@ -77,6 +77,7 @@ impl Connection {
 
     fn establish(&mut self, segment: &Segment<'_>, host: &Host<'_, impl HostSocket>) {
         (self.state, self.syn_due, self.tx.timer) = (State::Established, false, None);
+        self.tx.probe_due = false;
         self.tx.rtt.on_ack(segment.ack, host.now);
     }
 

@@ -1,0 +1,133 @@
+//! Half-closing, closing, resets and long silences.
+
+use std::time::Duration;
+
+use passt_tcp::Ending;
+
+use crate::rig::Rig;
+use crate::script::*;
+
+const MINUTE: Duration = Duration::from_secs(60);
+
+#[test]
+fn the_end_of_the_stream_waits_for_held_and_missing_data() {
+    let mut rig = Rig::established();
+    rig.socket.capacity = 1000;
+    rig.guest_sends(&[data(2000..3000).fin()]);
+    rig.guest_sends(&[data(0..2000)]);
+    assert_eq!(rig.last().acked(), 3001);
+    for _ in 0..2 {
+        assert!(!rig.socket.shut_down);
+        rig.peer_reads(1000);
+    }
+    assert!(rig.socket.shut_down);
+    assert_eq!(rig.uploaded(), bytes(0..3000));
+}
+
+#[test]
+fn lost_data_and_a_lost_fin_are_sent_again() {
+    let mut rig = Rig::established();
+    rig.peer_sends(&bytes(0..100));
+    rig.peer_closes();
+    rig.expect(&["PA 0+100 ack 0", "FA 100+0 ack 0"]);
+    rig.wait(ms(220));
+    rig.expect(&["PA 0+100 ack 0", "FA 100+0 ack 0"]);
+    rig.guest_sends(&[ack(100)]);
+    rig.wait(ms(220));
+    rig.expect(&["FA 100+0 ack 0"]);
+    rig.guest_sends(&[ack(101).fin()]);
+    rig.expect(&["A 101+0 ack 1"]);
+    assert_eq!(rig.ending, Some(Ending::Finished));
+}
+
+#[test]
+fn a_download_after_a_half_close_recovers_and_ends_with_the_last_ack() {
+    let mut rig = Rig::established();
+    rig.guest_sends(&[bare().fin().window(2 * MSS + 16)]);
+    assert!(rig.socket.shut_down);
+    rig.peer_sends(&bytes(0..3 * MSS));
+    rig.peer_closes();
+    rig.take();
+    rig.guest_sends(&[ack(0).at(1).sacking(MSS..2 * MSS)]);
+    rig.expect(&["PA 0+1460 ack 1", "FPA 2920+1460 ack 1"]);
+    rig.guest_sends(&[ack(3 * MSS).at(1)]);
+    assert_eq!(rig.ending, None);
+    rig.guest_sends(&[ack(3 * MSS + 1).at(1)]);
+    assert_eq!(rig.ending, Some(Ending::Finished));
+}
+
+#[test]
+fn the_guests_reset_aborts_the_socket_after_its_data() {
+    let mut rig = Rig::established();
+    rig.guest_sends(&[data(0..10), bare().at(10).rst()]);
+    rig.expect(&[]);
+    assert_eq!(
+        (rig.ending, rig.uploaded()),
+        (Some(Ending::Aborted), bytes(0..10))
+    );
+}
+
+#[test]
+fn the_peers_reset_follows_its_data_and_is_no_clean_end() {
+    let mut rig = Rig::established();
+    rig.socket.incoming.extend(bytes(0..10));
+    rig.socket.peer_closed = true;
+    rig.event(|connection, _| connection.reset());
+    rig.expect(&["PA 0+10 ack 0", "RA 10+0 ack 0"]);
+}
+
+#[test]
+fn a_failed_write_resets_the_guest() {
+    let mut rig = Rig::established();
+    rig.socket.broken = true;
+    rig.guest_sends(&[data(0..10)]);
+    assert!(rig.last().header.rst);
+}
+
+#[test]
+fn a_quiet_half_closed_connection_lasts_while_the_guest_knows_it() {
+    let mut rig = Rig::established();
+    rig.peer_closes();
+    rig.guest_sends(&[ack(1)]);
+    rig.take();
+    for _ in 0..600 {
+        rig.wait(MINUTE);
+        rig.expect(&["A -1+0 ack 0"]);
+        rig.guest_sends(&[ack(1)]);
+    }
+    rig.wait(MINUTE);
+    rig.guest_sends(&[bare().rst()]);
+    assert_eq!(rig.ending, Some(Ending::Aborted));
+}
+
+#[test]
+fn a_guest_that_is_gone_is_given_up_after_hours() {
+    let mut rig = Rig::established();
+    rig.wait(239 * MINUTE);
+    assert_eq!(rig.ending, None);
+    rig.wait(MINUTE);
+    assert_eq!(rig.ending, Some(Ending::Aborted));
+}
+
+#[test]
+fn a_slow_peer_gets_the_data_of_a_guest_that_closed_and_forgot() {
+    let mut rig = Rig::established();
+    rig.socket.capacity = 1000;
+    rig.guest_sends(&[data(0..2000).fin()]);
+    rig.wait(MINUTE);
+    rig.guest_sends(&[bare().at(2001).rst()]);
+    rig.peer_reads(1000);
+    assert_eq!(
+        (rig.ending, rig.uploaded()),
+        (Some(Ending::Finished), bytes(0..2000))
+    );
+}
+
+#[test]
+fn the_guests_keep_alives_are_passed_on_to_the_peer() {
+    let mut rig = Rig::established();
+    rig.wait(MINUTE / 2);
+    assert_eq!(rig.socket.keep_alive, None);
+    rig.guest_sends(&[bare().at(-1)]);
+    assert_eq!(rig.socket.keep_alive, Some(MINUTE / 2));
+}
