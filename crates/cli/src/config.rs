@@ -133,6 +133,9 @@ fn aliases(options: &Options, plan: &Plan, family: Family) -> Aliases {
     aliases.host_loopback = chosen.host_loopback.or(mapped_gateway);
     aliases.host_address = chosen.host_address;
     aliases.dns_forward = chosen.dns_forward;
-    aliases.dns_host = chosen.dns_host;
+    // A resolver of the other IP version serves here, unless it has a forwarding address there.
+    let other = &options.families[family.other()];
+    let spare_resolver = other.dns_host.filter(|_| other.dns_forward.is_none());
+    aliases.dns_host = chosen.dns_host.or(chosen.dns_forward.and(spare_resolver));
     aliases
 }

@@ -10,7 +10,7 @@ use passt_host::{Namespace, Plan, Setup, Tap};
 use passt_sandbox::{Command, Keep, Namespaces, Resident};
 use passt_tap::TapLink;
 
-use crate::error::{Context, Result};
+use crate::error::{Context, Result, ensure};
 use crate::options::Options;
 use crate::service::NamespaceWatch;
 
@@ -54,6 +54,12 @@ impl Container {
         if !has_roots_rights {
             namespaces.join_user()?;
         }
+        ensure(
+            passt_sandbox::is_namespace_admin(),
+            format_args!(
+                "cannot enter {net:?} without CAP_SYS_ADMIN: name its user namespace with --userns"
+            ),
+        )?;
         // Root's right to low ports is not for a guest that is a mere user's.
         let is_outside = has_roots_rights && namespaces.has_other_user();
         let keep = if is_outside {

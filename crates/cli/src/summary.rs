@@ -6,7 +6,7 @@ use passt_engine::Config;
 use passt_host::Plan;
 use passt_inany::{Addr, Family};
 use passt_rules::ForwardTable;
-use tracing::{Level, enabled, info};
+use tracing::{Level, event_enabled, info};
 
 use crate::forwards::Forwards;
 use crate::options::Options;
@@ -27,7 +27,7 @@ fn line(label: &str, text: &str) {
 
 /// Logs the start-up summary.
 pub(crate) fn log(options: &Options, plan: &Plan, config: &Config, forwards: &Forwards) {
-    if !enabled!(Level::INFO) {
+    if !event_enabled!(Level::INFO) {
         return;
     }
     for family in Family::ALL {

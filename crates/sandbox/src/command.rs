@@ -2,6 +2,7 @@
 
 use std::ffi::OsStr;
 use std::io::{self, PipeReader, PipeWriter, Read, Write};
+use std::os::fd::AsRawFd;
 use std::os::unix::process::CommandExt;
 use std::{fs, process};
 
@@ -12,6 +13,7 @@ use nix::sys::signal::{SigHandler, Signal, signal};
 use nix::unistd::{Pid, sethostname};
 
 use crate::Identity;
+use crate::descriptors::close_all_but;
 use crate::error::{Error, Result, Step};
 use crate::process::{end_child, ensure_one_thread};
 use crate::root::{NONE, stop_propagation};
@@ -30,7 +32,7 @@ impl Command {
     /// Creates the namespaces and the process.
     ///
     /// With `own_user`, they belong to a new user namespace in which we are root.
-    /// The process passes what goes wrong to `report`; if it cannot run `program`
+    /// The process passes what goes wrong to `report`, with only the standard streams open; if it cannot run `program`
     /// it exits with status 1.
     pub fn hold(
         program: process::Command,
@@ -46,7 +48,6 @@ impl Command {
         flags.set(CloneFlags::CLONE_NEWUSER, own_user);
         let (waiting, gate) = io::pipe().step("make a pipe")?;
         let Some(pid) = fork_into(flags).policed_step("create namespaces for the command")? else {
-            drop(gate);
             run(program, hostname, waiting, report)
         };
         if own_user {
@@ -92,7 +93,8 @@ fn run(
     mut gate: PipeReader,
     report: fn(&Error),
 ) -> ! {
-    if gate.read_exact(&mut [0]).is_ok() {
+    // What root opened for us is not for a process that its new user can trace.
+    if close_all_but(Some(gate.as_raw_fd())).is_ok() && gate.read_exact(&mut [0]).is_ok() {
         // Containers often forbid some of these, and most commands do without them.
         let comforts = [
             mount_proc(),

@@ -131,7 +131,11 @@ pub enum Keep {
 }
 
 /// Gives up the calling thread's capabilities for good.
+///
+/// Since those kept the user's other processes from tracing it, the process also
+/// becomes non-dumpable.
 pub fn drop_capabilities(keep: Keep) -> Result<()> {
+    prctl::set_dumpable(false).step("forbid tracing")?;
     let low_ports = Capability::CAP_NET_BIND_SERVICE;
     let kept = (keep == Keep::LowPorts && has(low_ports)).then_some(low_ports);
     let kept = CapsHashSet::from_iter(kept);

@@ -5,6 +5,7 @@ use std::time::Instant;
 
 use passt_engine::Engine;
 use passt_host::{Change, Monitor, Updates};
+use passt_inany::Family;
 use passt_rules::Translation;
 use tracing::{debug, warn};
 
@@ -48,6 +49,11 @@ impl Resolvers {
                     monitor.view().resolvers
                 );
                 engine.set_host(monitor.view().clone());
+                // An address that the guest was told earlier keeps forwarding.
+                dns::add_implicit_forwarding(options, &conf, &mut self.translation);
+                for family in Family::ALL {
+                    engine.set_dns_forward(family, self.translation.aliases[family].dns_forward);
+                }
                 let servers = dns::servers(options, &conf, &self.translation);
                 engine.set_dns(servers, dns::search(options, &conf));
             }

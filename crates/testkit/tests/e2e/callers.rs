@@ -183,3 +183,14 @@ fn libguestfs() {
         passt.wait();
     });
 }
+
+#[test]
+#[ignore = "needs root, for a lab"]
+fn a_fixed_forwarding_address_can_be_pinned_to_the_other_ip_version() {
+    lab(|| {
+        Dns::serve(REMOTE, FAR4, "203.0.113.4");
+        Dns::serve(REMOTE, FAR6, "203.0.113.6");
+        let guest = Guest::pasta(&format!("--dns-host {FAR6} --dns-forward 169.254.1.1"));
+        assert_eq!(guest.lookup("169.254.1.1").unwrap(), "203.0.113.6");
+    });
+}

@@ -160,7 +160,7 @@ fn a_capture_can_be_read_while_it_grows(link: Link) {
     as_user("seq 100000 >capture").success();
     let guest = Guest::start(link, "--pcap capture");
     exchange(guest.pair(REMOTE, (FAR4, 7000)), 100);
-    round_trip(&guest.udp_to((FAR6, 7001)), &REMOTE.udp((FAR6, 7001)), 333);
+    round_trip(&guest.udp_to((FAR6, 9001)), &REMOTE.udp((FAR6, 9001)), 333);
     let printed = eventually("the last frame is written", || {
         Some(sh("tcpdump -nr - <capture"))
             .filter(|printed| printed.matches("UDP, length 333").count() == 2)

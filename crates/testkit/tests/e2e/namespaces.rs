@@ -15,7 +15,7 @@ fn bind(container: &Container, path: &str) -> String {
         container.path()
     ));
     format!(
-        "--config-net {NO_PORTS} --userns {} --netns {path}",
+        "--config-net {NO_PORTS} --userns {} --netns ./{path}",
         container.holder.proc("ns/user")
     )
 }
@@ -238,7 +238,7 @@ fn we_quit_with_the_file_when_inotify_is_exhausted() {
         let container = Container::start();
         bind(&container, "net");
         // The limit is that of the container's user namespace alone.
-        let script = "echo 0 >/proc/sys/user/max_inotify_instances; pasta -d -P pid --netns net";
+        let script = "echo 0 >/proc/sys/user/max_inotify_instances; pasta -d -P pid --netns ./net";
         let user = container.holder.proc("ns/user");
         let ran = as_user(&format!(
             "nsenter --preserve-credentials --user={user} sh -ec '{script}'"
@@ -264,5 +264,21 @@ fn we_stay_without_the_file_if_asked() {
         sh("umount net; rm net");
         pause(1200);
         chat(&container.pair(REMOTE, (FAR4, 7000)));
+    });
+}
+
+#[test]
+#[ignore = "needs root, for a lab"]
+fn an_isolated_command_resolves_names_with_the_hosts_own_file() {
+    lab(|| {
+        let _service = HOST.listen(("127.0.0.53", 80));
+        for (net, resolver) in [(HOST, "127.0.0.53"), (REMOTE, "192.0.2.1")] {
+            Dns::serve(net, resolver, "203.0.113.1");
+            fs::write("/etc/resolv.conf", format!("nameserver {resolver}\n")).unwrap();
+            let isolated = |command| as_user(&format!("pasta -q --config-net --isolate {command}"));
+            let found = isolated("getent ahostsv4 name.lab.test").success();
+            assert_contains(&found, &["203.0.113.1"]);
+            assert_ne!(isolated("socat -u /dev/null TCP:127.0.0.53:80").status, 0);
+        }
     });
 }
