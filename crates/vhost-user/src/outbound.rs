@@ -64,7 +64,7 @@ impl Outbound {
         if !batch.is_empty() {
             deliver(&batch);
         }
-        for head in heads {
+        for &head in &heads {
             self.queue.complete(head, 0);
         }
         self.queue.publish();
