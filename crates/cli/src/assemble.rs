@@ -18,6 +18,7 @@ use crate::files::{self, Files};
 use crate::options::Options;
 use crate::service::{
     Control, Description, Migration, NamespaceWatch, Resolvers, Scans, Service, Signals, Stats,
+    Trimmer,
 };
 use crate::sockets::Stock;
 use crate::summary;
@@ -75,6 +76,7 @@ pub(crate) fn assemble(
             .transpose()
             .context("cannot serve the control socket")?,
         migration: Migration::new(options, files.repair),
+        trimmer: Trimmer::default(),
         stats: Stats::every(options.log.stats_seconds, Instant::now()),
     };
     service.prepare()?;

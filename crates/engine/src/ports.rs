@@ -117,6 +117,10 @@ impl Ports {
         self.open.len()
     }
 
+    pub(crate) fn shrink_to_fit(&mut self) {
+        self.open.shrink_to_fit();
+    }
+
     pub(crate) fn iter(&self) -> impl Iterator<Item = (PortId, &OpenPort)> {
         self.open
             .iter()

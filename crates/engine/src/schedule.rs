@@ -88,6 +88,12 @@ impl Schedule {
         self.blocked.retain(exists);
     }
 
+    pub(crate) fn shrink_to_fit(&mut self) {
+        for queue in [&mut self.woken, &mut self.bulk, &mut self.blocked] {
+            queue.shrink_to_fit();
+        }
+    }
+
     pub(crate) fn defer_ack(&mut self, id: FlowId, now: Instant) {
         self.waiting_acks.push(id);
         self.acks_due.get_or_insert(now + ACK_PATIENCE);

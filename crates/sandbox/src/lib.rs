@@ -29,6 +29,7 @@
 mod command;
 mod descriptors;
 mod error;
+mod heap;
 mod identity;
 mod namespaces;
 mod process;
@@ -40,6 +41,7 @@ mod syscalls;
 pub use command::Command;
 pub use descriptors::{close_inherited, raise_descriptor_limit, reserve_descriptors};
 pub use error::{Error, Result};
+pub use heap::trim_heap;
 pub use identity::{Identity, Keep, drop_capabilities, is_namespace_admin, is_real_root};
 pub use namespaces::{Namespaces, become_namespace_admin, detach, join_user_namespace};
 pub use process::{Daemon, Launcher, Role, daemonise, open_process, reap, start_helper};

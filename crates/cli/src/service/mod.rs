@@ -2,6 +2,7 @@
 
 mod control;
 mod host;
+mod memory;
 mod migration;
 mod namespace;
 mod scans;
@@ -19,6 +20,7 @@ use tracing::{debug, info};
 
 pub(crate) use self::control::{Control, Description};
 pub(crate) use self::host::Resolvers;
+pub(crate) use self::memory::Trimmer;
 pub(crate) use self::migration::Migration;
 pub(crate) use self::namespace::NamespaceWatch;
 pub(crate) use self::scans::Scans;
@@ -38,10 +40,11 @@ enum Duty {
     Control,
     Stats,
     Migration,
+    Memory,
 }
 
 impl Duty {
-    const ALL: [Self; 8] = [
+    const ALL: [Self; 9] = [
         Self::Signals,
         Self::Namespace,
         Self::Scans,
@@ -50,6 +53,7 @@ impl Duty {
         Self::Control,
         Self::Stats,
         Self::Migration,
+        Self::Memory,
     ];
 }
 
@@ -65,6 +69,7 @@ pub(crate) struct Service<'a> {
     pub(crate) control: Option<Control>,
     pub(crate) stats: Option<Stats>,
     pub(crate) migration: Migration,
+    pub(crate) trimmer: Trimmer,
 }
 
 impl Service<'_> {
@@ -97,6 +102,7 @@ impl Service<'_> {
             if let Some(status) = status {
                 return Ok(status);
             }
+            self.trimmer.observe(&self.engine);
             let deadline = Duty::ALL
                 .into_iter()
                 .filter_map(|duty| self.deadline(duty))
@@ -153,6 +159,7 @@ impl Service<'_> {
             Duty::Scans => self.scans.as_ref()?.deadline(),
             Duty::Network => self.monitor.next_deadline(),
             Duty::Control => self.control.as_ref()?.deadline(),
+            Duty::Memory => self.trimmer.deadline(),
             Duty::Stats => self.stats.as_ref().map(Stats::deadline),
         }
     }
@@ -187,6 +194,7 @@ impl Service<'_> {
                 }
             }
             Duty::Migration => self.migration.serve(engine),
+            Duty::Memory => self.trimmer.serve(engine),
             Duty::Stats => self.stats.as_mut()?.serve(engine, now),
         }
         None
