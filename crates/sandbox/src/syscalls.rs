@@ -140,7 +140,7 @@ const SERVICE: &[Call] = &[
     any(SYS_ftruncate),
     // Returning idle buffers to the kernel.
     any(SYS_madvise),
-    // Reading our own limit on descriptors, to say how many are missing.
+    // Reading our own limit on descriptors, to keep the last free and say how many are missing.
     one_of(SYS_prlimit64, 0, &[0]),
     // Releasing the standard streams when ready.
     any(SYS_dup3),

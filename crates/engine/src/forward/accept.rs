@@ -55,6 +55,10 @@ impl State {
     }
 
     fn on_accepted(&mut self, id: PortId, socket: Socket, client: Endpoint) {
+        if let Err(error) = self.sockets.check_headroom(&socket) {
+            self.note_no_socket(&error);
+            return socket.reset_on_close();
+        }
         let Some(OpenPort {
             role: Role::Listener(rule),
             side,
