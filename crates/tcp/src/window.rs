@@ -32,7 +32,7 @@ pub(crate) struct Window {
     promise_ends: Option<Instant>,
     /// The socket is full, and will report room.
     stalled: bool,
-    /// The socket has just reported room, so whatever it has is worth offering.
+    /// The socket has just reported room, so the window opens however little that is.
     resumed: bool,
 }
 
@@ -104,7 +104,9 @@ impl Window {
             host.socket.await_room();
             return false;
         }
-        size = size.max(open).max(1 << self.scale);
+        // On less than a segment, a sender waits for its probe timer, which may have backed off far.
+        let segment = mss.next_multiple_of(1 << self.scale).min(largest);
+        size = size.max(open).max(segment);
         host.pool
             .promise(&mut self.promise, size.saturating_sub(room));
         self.promise_ends = (self.promise > 0).then(|| host.now + CREDIT_LIFETIME);

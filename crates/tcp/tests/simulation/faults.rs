@@ -267,13 +267,13 @@ impl Run {
         is_busy |= self.run_peer();
         for packet in self.rig.take() {
             trace(now - self.start, "to", &packet);
-            self.paths[1].send(self.disguise.inward(packet), now, &mut self.rng);
+            self.paths[1].send(packet, now, &mut self.rng);
         }
         let arrivals = self.paths[1].arrivals(now);
         is_busy |= self.run_guest_application() || !arrivals.is_empty();
         arrivals
             .into_iter()
-            .for_each(|packet| self.stack.receive(packet));
+            .for_each(|packet| self.stack.receive(self.disguise.inward(packet)));
         let (sent, guest_delay) = self.stack.poll(now - self.start);
         for packet in sent {
             trace(now - self.start, "from", &packet);

@@ -48,7 +48,7 @@ fn a_socket_that_takes_less_than_it_claims_or_nothing_loses_no_byte() {
 }
 
 #[test]
-fn a_socket_smaller_than_a_segment_still_gets_a_window() {
+fn a_socket_smaller_than_a_segment_still_gets_a_window_for_one() {
     for pool in [Pool::default(), Pool::new(0)] {
         let mut rig = Rig {
             pool,
@@ -58,7 +58,7 @@ fn a_socket_smaller_than_a_segment_still_gets_a_window() {
         rig.socket.capacity = 20_000;
         rig.guest_sends(&[data(0..20_000)]);
         rig.peer_reads(20_000);
-        assert!(rig.last().offered() >= 19_000);
+        assert!(rig.last().offered() >= 65480);
     }
 }
 
