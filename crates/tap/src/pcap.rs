@@ -47,7 +47,18 @@ struct Recorder {
 }
 
 impl Recorder {
+    /// Returns whether the file has its header, for which a full disk may have had no room.
+    fn begin(&mut self) -> bool {
+        if self.len == 0 {
+            self.append(&[FILE_HEADER.as_bytes().into()]);
+        }
+        self.len > 0
+    }
+
     fn record(&mut self, header: &[u8], rest: Bytes<'_>) {
+        if !self.begin() {
+            return;
+        }
         let frame_len = header.len() + rest.len();
         let kept = rest.take(FILE_HEADER.snap_len as usize - header.len());
         let kept = || kept.spans().take(Batch::MAX_SPANS - 2);
@@ -101,7 +112,7 @@ impl Captured {
             len: 0,
             failing: false,
         };
-        recorder.append(&[FILE_HEADER.as_bytes().into()]);
+        recorder.begin();
         Self { link, recorder }
     }
 }
