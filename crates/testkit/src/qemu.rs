@@ -3,9 +3,9 @@
 use std::fs::{self, File};
 use std::io::{BufRead, BufReader, Write};
 use std::os::unix::net::UnixStream;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
-use crate::{Link, Process, cache, eventually, scratch, shell, within};
+use crate::{Link, Process, cache, eventually, pause, scratch, shell};
 
 const PATIENCE: Duration = Duration::from_secs(100);
 const PROMPT: &[u8] = b"(qemu) ";
@@ -57,7 +57,7 @@ impl Qemu {
             "exec qemu-system-x86_64 -accel tcg -cpu max -m 256 -nodefaults -display none -no-reboot \
              -object memory-backend-memfd,id=m,share=on,size=256M -numa node,memdev=m \
              -serial stdio -monitor unix:{monitor},server=on,wait=off -kernel '{}' -initrd '{}' \
-             -append \"console=ttyS0 quiet panic=-1 mitigations=off cryptomgr.notests \
+             -append \"console=ttyS0 quiet panic=-1 mitigations=off cryptomgr.notests no_timer_check \
              job=$(printf %s \"$JOB\" | base64 -w0)\" {arguments}",
             cache::kernel().display(),
             cache::initrd().display(),
@@ -80,9 +80,13 @@ impl Qemu {
     /// Waits until the console shows `text`. The script starts after `JOB-START`.
     #[track_caller]
     pub fn wait_for(&self, text: &str) {
-        within(PATIENCE, text, || {
-            !self.process.is_alive() || self.console().contains(text)
-        });
+        let start = Instant::now();
+        while self.process.is_alive()
+            && !self.console().contains(text)
+            && start.elapsed() < PATIENCE
+        {
+            pause(20);
+        }
         crate::assert_contains(&self.console(), &[text]);
     }
 

@@ -1,4 +1,4 @@
-//! ping and traceroute.
+//! ping, traceroute, and errors from routers.
 
 use std::fs;
 use std::net::{IpAddr, UdpSocket};
@@ -12,8 +12,12 @@ on_every_link!(
     pings_of_every_size_are_answered_by_their_destination,
     identifier_and_sequence_may_be_zero,
     traceroute_finds_each_hop,
+    the_guest_learns_of_a_narrow_path,
     one_warning_says_how_to_allow_ping,
 );
+
+/// The machine beyond the gateway.
+const BEYOND: [&str; 2] = ["203.0.113.2", "2001:db8:3::2"];
 
 fn pings_of_every_size_are_answered_by_their_destination(link: Link) {
     let guest = Guest::start(link, "--mtu 1500");
@@ -84,11 +88,8 @@ fn raw_icmp_socket(net: &Net, to: IpAddr) -> UdpSocket {
 
 fn traceroute_finds_each_hop(link: Link) {
     let guest = Guest::start(link, "--no-map-gw");
-    let _beyond = machine_beyond_the_gateway();
-    for (gateway, destination) in [(GATEWAY4, "203.0.113.2"), (GATEWAY6, "2001:db8:3::2")] {
-        eventually("the path is up", || {
-            HOST.try_sh(&format!("ping -c 1 -W 1 {destination}")).status == 0
-        });
+    machine_beyond_the_gateway();
+    for (gateway, destination) in [GATEWAY4, GATEWAY6].into_iter().zip(BEYOND) {
         // The second keeps one flow for all probes, and so changes its TTL from one datagram to the next.
         for method in ["", "--udp --port=7000", "--icmp"] {
             let printed = guest.sh(&format!(
@@ -105,6 +106,22 @@ fn traceroute_finds_each_hop(link: Link) {
                 "{method}\n{printed}"
             );
         }
+    }
+}
+
+fn the_guest_learns_of_a_narrow_path(link: Link) {
+    let guest = Guest::start(link, "--mtu 1500");
+    let beyond = machine_beyond_the_gateway();
+    for (net, interface) in [(REMOTE, "eth1"), (&beyond, "eth0")] {
+        net.ip(&format!("link set {interface} mtu 1300"));
+    }
+    for address in BEYOND {
+        let (client, server) = (guest.udp_to((address, 7000)), beyond.udp((address, 7000)));
+        client.send(&[0; 1400]).unwrap();
+        let error = client.recv(&mut [0]).unwrap_err();
+        assert_eq!(error.raw_os_error(), Some(libc::EMSGSIZE));
+        assert_contains(&guest.ip(&format!("route get {address}")), &["mtu 1300"]);
+        round_trip(&client, &server, 1400);
     }
 }
 

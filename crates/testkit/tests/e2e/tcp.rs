@@ -11,7 +11,7 @@ on_every_link!(
     is_byte_exact_at_every_mtu,
     is_byte_exact_on_a_forwarded_port,
     concurrent_connections_keep_their_own_data_and_leave_nothing_behind,
-    an_upload_never_waits_for_a_timeout,
+    an_upload_needs_no_retransmission,
     a_server_in_the_guest_may_speak_first,
     data_and_a_half_close_may_precede_the_accept,
     either_side_may_half_close_and_then_download,
@@ -60,15 +60,21 @@ fn concurrent_connections_keep_their_own_data_and_leave_nothing_behind(link: Lin
     });
 }
 
-fn an_upload_never_waits_for_a_timeout(link: Link) {
-    for (mtu, far) in [(65520, FAR4), (1500, FAR6)] {
+fn an_upload_needs_no_retransmission(link: Link) {
+    for (mtu, far, gateway) in [(65520, FAR4, GATEWAY4), (1500, FAR6, GATEWAY6)] {
         let guest = Guest::start(link, &format!("--mtu {mtu}"));
+        // So that only a loss makes the guest send again, and a busy machine does not.
+        guest.sysctl("net.ipv4.tcp_early_retrans", "0");
+        guest.ip(&format!("route add {far} via {gateway} rto_min 5s"));
         for _ in 0..3 {
             let (near, far) = guest.pair(REMOTE, (far, 7000));
-            transfer(&near, &far, 8 * MIB);
+            let upload = Transfer::start(&near, &far, 8 * MIB);
+            // Every buffer on the way fills meanwhile.
+            pause(50);
+            upload.finish();
         }
-        assert_eq!(guest.counter("TcpExtTCPTimeouts"), 0, "at MTU {mtu}");
-        assert_eq!(guest.counter("TcpExtTCPFastRetrans"), 0, "at MTU {mtu}");
+        let resent = guest.counter("TcpRetransSegs") - guest.counter("TcpExtTCPSynRetrans");
+        assert_eq!(resent, 0, "at MTU {mtu}");
     }
 }
 

@@ -16,6 +16,7 @@ on_every_link!(
     a_closed_port_is_refused,
     a_destination_that_the_host_refuses_costs_only_that_datagram,
     a_source_port_is_kept_only_where_it_is_free,
+    all_peers_of_a_socket_see_one_port_and_strangers_are_not_heard,
     multicast_leaves_and_does_not_come_back,
     forwarded_multicast_keeps_its_group,
 );
@@ -165,6 +166,24 @@ fn a_source_port_is_kept_only_where_it_is_free(link: Link) {
             assert_eq!(round_trip(&first, &server, 100).port(), port);
             assert_ne!(round_trip(&second, &server, 100).port(), port);
         }
+    }
+}
+
+fn all_peers_of_a_socket_see_one_port_and_strangers_are_not_heard(link: Link) {
+    let guest = Guest::start(link, "");
+    for far in FAR {
+        let client = guest.udp((any(far), 0));
+        let [first, second, stranger] = [7000, 7001, 7002].map(|port| REMOTE.udp((far, port)));
+        // A refusal from one peer must not cost another its datagram.
+        for port in [7999, 7000, 7999, 7001] {
+            client.send_to(b"hello", (far, port)).unwrap();
+        }
+        let seen = receive(&first).1;
+        assert_eq!(receive(&second).1, seen);
+        for peer in [&stranger, &second, &first] {
+            peer.send_to(b"answer", seen).unwrap();
+        }
+        assert_eq!([(); 2].map(|()| receive(&client).1.port()), [7001, 7000]);
     }
 }
 
