@@ -2,24 +2,18 @@
 
 #![forbid(unsafe_code)]
 
+mod command;
+
 use std::error::Error;
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
-use clap::{Command, arg, value_parser};
+use command::command;
 use passt_control::{RepairError, RepairHelper};
 use passt_sandbox::Profile;
 
 /// The status for bad usage, which is also clap's.
 const USAGE: u8 = 2;
-
-fn command() -> Command {
-    let path = arg!(<PATH> "passt's .repair socket, or the directory where it is about to appear");
-    Command::new("passt-repair")
-        .version(env!("CARGO_PKG_VERSION"))
-        .about("Lets passt migrate TCP connections. Needs CAP_NET_ADMIN.")
-        .arg(path.value_parser(value_parser!(PathBuf)))
-}
 
 fn run(path: &Path) -> Result<(), Box<dyn Error>> {
     let helper = RepairHelper::connect(path)?;

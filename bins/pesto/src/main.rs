@@ -3,6 +3,7 @@
 #![forbid(unsafe_code)]
 
 mod change;
+mod command;
 mod options;
 
 use std::error::Error;

@@ -89,4 +89,7 @@ mod sigbus;
 
 pub use link::VhostUserLink;
 pub use passt_linux::Poller;
-pub use passt_tap::{Bytes, Link, LinkEvent, Vmm};
+pub use passt_tap::{
+    Batch, Burst, Bytes, Full, Gso, Interest, Link, LinkEvent, Offload, Offloads, Shape, Span,
+    SpanMut, Vmm, Watcher,
+};

@@ -1,0 +1,107 @@
+//! pesto's options. Its manual page and completions are generated from this file.
+
+use std::path::PathBuf;
+
+use clap::{Arg, ArgAction, Command, arg, value_parser};
+use passt_control::Tables;
+use passt_rules::{Direction, Protocol};
+
+const EXAMPLES: &str = "\
+Without -A or -D before them, -t and -u replace all inbound rules, and -T and -U all outbound ones.
+SPEC is as for passt and pasta. With no change, the rules are listed.
+
+Examples:
+  pesto -A -t 8080:80 control.socket           Also forward port 8080 to the guest's port 80
+  pesto -D -t 8080:80 -A -u 53 control.socket  Swap one rule for another, all or nothing
+  pesto --status --json control.socket         Show flows and counters";
+
+/// The options that take a SPEC.
+pub(crate) const PORT_OPTIONS: [(char, &str, Direction, Protocol, &str); 4] = [
+    (
+        't',
+        "tcp-ports",
+        Direction::Inbound,
+        Protocol::Tcp,
+        "TCP ports forwarded to the guest",
+    ),
+    (
+        'u',
+        "udp-ports",
+        Direction::Inbound,
+        Protocol::Udp,
+        "UDP ports forwarded to the guest",
+    ),
+    (
+        'T',
+        "tcp-ns",
+        Direction::Outbound,
+        Protocol::Tcp,
+        "TCP ports forwarded to the host (pasta)",
+    ),
+    (
+        'U',
+        "udp-ns",
+        Direction::Outbound,
+        Protocol::Udp,
+        "UDP ports forwarded to the host (pasta)",
+    ),
+];
+const CHANGING: [&str; 7] = [
+    "add",
+    "delete",
+    "clear",
+    "tcp-ports",
+    "udp-ports",
+    "tcp-ns",
+    "udp-ns",
+];
+
+pub(crate) fn command() -> Command {
+    // Unlike a flag, these keep the position of every occurrence.
+    let mode = |arg: Arg| {
+        arg.action(ArgAction::Append)
+            .num_args(0)
+            .default_missing_value("")
+    };
+    let ports = PORT_OPTIONS.map(|(short, long, .., help)| {
+        Arg::new(long)
+            .short(short)
+            .long(long)
+            .value_name("SPEC")
+            .action(ArgAction::Append)
+            .help(help)
+    });
+    Command::new("pesto")
+        .version(env!("CARGO_PKG_VERSION"))
+        .about("Changes and inspects a running passt or pasta")
+        .after_help(EXAMPLES)
+        .infer_long_args(true)
+        .args_override_self(true)
+        .arg(arg!(<SOCKET> "The socket given to --conf-path").value_parser(value_parser!(PathBuf)))
+        .arg(arg!(-d --debug "Report each step on standard error"))
+        .next_help_heading("Changing rules")
+        .arg(mode(arg!(-A --add "Add the rules that follow")))
+        .arg(mode(
+            arg!(-D --delete "Delete the rules that follow, given exactly as they were added"),
+        ))
+        .arg(
+            arg!(-C --clear <TABLE> ... "Empty the HOST (inbound) or SPLICE (outbound) table")
+                .value_parser(table),
+        )
+        .args(ports)
+        .next_help_heading("Looking inside")
+        .arg(arg!(-s --show "List the rules before and after the change"))
+        .arg(
+            arg!(--status "Show the configuration, rules, flows and counters")
+                .conflicts_with_all(CHANGING),
+        )
+        .arg(arg!(--json "Print the status as one JSON object").requires("status"))
+}
+
+fn table(name: &str) -> Result<Direction, &'static str> {
+    let is_named = |direction: &Direction| Tables::name(*direction).eq_ignore_ascii_case(name);
+    Direction::ALL
+        .into_iter()
+        .find(is_named)
+        .ok_or("expected HOST or SPLICE")
+}

@@ -1,0 +1,8 @@
+//! The product as outsiders get it: as packages, and as single crates.
+
+mod crates;
+mod outside;
+mod packages;
+
+const WORKSPACE: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../..");
+const CARGO: &str = env!("CARGO");
