@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use passt_inany::{Addr, PerFamily};
+use passt_inany::{Addr, Family, PerFamily};
 use passt_rules::{Policy, Translation};
 use passt_tap::Mac;
 
@@ -16,7 +16,7 @@ pub struct Config {
     pub guest_mac: Option<Mac>,
     /// The tap's index in its namespace, to reach a link-local address past the link.
     pub guest_interface_index: u32,
-    /// The addresses with a special meaning.
+    /// The addresses with a special meaning. The guest's and ours default to those in `guest`.
     pub translation: Translation,
     /// Where the guest may open flows to.
     pub policy: Policy,
@@ -40,6 +40,24 @@ pub struct Config {
     pub udp_stream_timeout: Duration,
     /// The most flows at once. More are refused.
     pub max_flows: usize,
+}
+
+impl Config {
+    /// Takes the aliases that were left out from what the guest is told.
+    pub(crate) fn completed(mut self) -> Self {
+        for family in Family::ALL {
+            let Some(network) = &self.guest.families[family] else {
+                continue;
+            };
+            let aliases = &mut self.translation.aliases[family];
+            aliases.guest.get_or_insert(network.address.addr());
+            aliases.ours = aliases.ours.or(match family {
+                Family::V4 => network.gateway,
+                Family::V6 => Some(self.guest.link_local),
+            });
+        }
+        self
+    }
 }
 
 impl Default for Config {

@@ -6,6 +6,19 @@
 //!
 //! Every socket made here is non-blocking and closed on `exec`. Moving data never
 //! allocates.
+//!
+//! ```
+//! use std::os::unix::net::UnixStream;
+//!
+//! use passt_linux::{Interest, Poller, Span, write_spans};
+//!
+//! let (writer, reader) = UnixStream::pair()?;
+//! let mut poller = Poller::new()?;
+//! poller.watcher(0).add(&reader, 7, Interest::READ)?;
+//! write_spans(&writer, &[Span::from(&b"header"[..]), Span::from(&b"payload"[..])])?;
+//! assert_eq!(poller.wait(None)?.next().map(|event| event.token), Some(7));
+//! # Ok::<(), std::io::Error>(())
+//! ```
 
 #![allow(unsafe_code)]
 #![deny(clippy::unwrap_used, clippy::expect_used, clippy::panic)]
