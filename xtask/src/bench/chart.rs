@@ -1,7 +1,7 @@
 //! A bar for each row: how many times better than upstream we are, on a logarithmic scale.
 
 use super::figures::{Figures, rounded};
-use super::rows::{Contender, Row};
+use super::row::{Contender, Row};
 
 const WIDTH: usize = 900;
 const LINE: usize = 20;

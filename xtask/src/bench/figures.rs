@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use clap::ValueEnum;
 use serde_json::Value;
 
-use super::rows::{Contender, Goal, Row};
+use super::row::{Contender, Goal, Row};
 
 #[derive(Default)]
 pub(super) struct Figures(BTreeMap<Contender, Vec<f64>>);
@@ -135,7 +135,7 @@ pub(super) fn rounded(figure: f64) -> String {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::bench::rows::Contender::{Native, Ours, Upstream};
+    use crate::bench::row::Contender::{Native, Ours, Upstream};
 
     fn verdict(name: &str, runs: &[(Contender, f64)]) -> &'static str {
         let row = crate::bench::rows::all()

@@ -12,7 +12,7 @@ use passt_testkit::{Net, accept, eventually};
 use serde_json::Value;
 
 use super::measure::Route;
-use super::rows::Direction;
+use super::row::Direction;
 
 pub(super) const IPERF_PORT: u16 = 5201;
 const ECHO_PORT: u16 = 7000;

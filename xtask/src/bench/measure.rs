@@ -14,7 +14,8 @@ use passt_testkit::{
 
 use super::figures::percentile;
 use super::load::{self, IPERF_PORT, Iperf, Report};
-use super::rows::{self, Contender, Direction, Path, Setting, Work};
+use super::row::{Contender, Direction, Path, Setting, Work};
+use super::rows;
 use crate::run::{Run, command};
 
 /// What a run may take beyond its length.

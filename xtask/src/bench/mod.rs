@@ -9,6 +9,7 @@ mod figures;
 mod load;
 mod measure;
 mod page;
+mod row;
 mod rows;
 
 use std::path::{Path, PathBuf};
@@ -18,7 +19,7 @@ use passt_testkit::cache;
 
 use self::figures::Figures;
 pub(crate) use self::measure::Measurement;
-use self::rows::{Contender, Row};
+use self::row::{Contender, Row};
 use crate::run::{self, Run, cargo};
 use crate::setup;
 
@@ -32,9 +33,9 @@ pub(crate) struct Options {
     /// Run the long rows, which look for a collapse, instead of the others
     #[arg(long)]
     long: bool,
-    /// How often each contender runs [default: 3, or 1 with --long]
-    #[arg(long, short, value_parser = clap::value_parser!(u32).range(1..))]
-    rounds: Option<u32>,
+    /// How often each contender runs [default: 3, or 1 for the long rows and under QEMU]
+    #[arg(long, short, value_parser = clap::value_parser!(u16).range(1..))]
+    rounds: Option<u16>,
     /// How long each run lasts [default: 2, or 50 with --long]
     #[arg(long, short, value_parser = clap::value_parser!(u64).range(1..=600))]
     seconds: Option<u64>,
@@ -68,8 +69,9 @@ impl Options {
         all
     }
 
-    fn rounds(&self) -> u32 {
-        self.rounds.unwrap_or(if self.long { 1 } else { 3 })
+    fn rounds_of(&self, row: &Row) -> usize {
+        self.rounds
+            .map_or(if row.is_slow() { 1 } else { 3 }, usize::from)
     }
 
     fn seconds(&self) -> u64 {
@@ -138,14 +140,14 @@ impl<'a> Bench<'a> {
         let built = run::output_folder(&options.profile)?;
         let runs: Vec<Contender> = rows
             .iter()
-            .flat_map(|row| options.contenders_of(row))
+            .flat_map(|row| options.contenders_of(row).repeat(options.rounds_of(row)))
             .collect();
         let bench = Self {
             options,
             worker: built.join("xtask"),
             ours: options.ours.clone().unwrap_or(built),
             upstream: options.upstream.clone().unwrap_or_else(cache::tools),
-            runs: runs.len() * options.rounds() as usize,
+            runs: runs.len(),
             done: 0,
             our_failures: 0,
         };
@@ -173,7 +175,7 @@ impl<'a> Bench<'a> {
     fn run_row(&mut self, row: &Row) -> Figures {
         let mut contenders = self.options.contenders_of(row);
         let mut figures = Figures::default();
-        for _ in 0..self.options.rounds() {
+        for _ in 0..self.options.rounds_of(row) {
             for &contender in &contenders {
                 self.done += 1;
                 eprint!("[{}/{}] {} {contender}: ", self.done, self.runs, row.name);

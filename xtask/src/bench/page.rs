@@ -6,7 +6,8 @@ use anyhow::{Context, Result};
 use serde_json::{Map, Value};
 
 use super::figures::Figures;
-use super::rows::{self, Contender, Row};
+use super::row::{Contender, Row};
+use super::rows;
 use crate::run::workspace;
 
 const START: &str = "<!-- Written by `cargo xtask bench --write`, down to the next comment. -->";

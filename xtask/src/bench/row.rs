@@ -1,0 +1,219 @@
+//! What a row of the table is made of.
+
+use std::fmt;
+
+use clap::ValueEnum;
+use passt_testkit::Link;
+
+use self::Contender::{Control, Ours, Upstream};
+use self::Direction::Up;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, ValueEnum)]
+pub(super) enum Contender {
+    Ours,
+    Upstream,
+    Slirp4netns,
+    /// The same client on the host
+    Native,
+    /// Ours again, without the one thing that the row is about
+    Control,
+}
+
+impl Contender {
+    pub(super) fn is_ours(self) -> bool {
+        matches!(self, Ours | Control)
+    }
+}
+
+impl fmt::Display for Contender {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        formatter.pad(&format!("{self:?}").to_lowercase())
+    }
+}
+
+/// Up is from the guest.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Direction {
+    Up,
+    Down,
+}
+
+impl fmt::Display for Direction {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        formatter.pad(if *self == Up { "up" } else { "down" })
+    }
+}
+
+/// The load, and the figure taken from it.
+#[derive(Clone, Copy)]
+pub(super) enum Work {
+    /// What iperf3, with these further options, gets through.
+    Rate(Direction, &'static str),
+    /// The same, for each second of the translator's CPU time.
+    Efficiency(Direction, &'static str),
+    /// The slowest second of an upload as a share of the median, under this congestion control.
+    Steadiness(&'static str),
+    TcpRoundTrips,
+    UdpRoundTrips,
+    Connections,
+    /// The 99th percentile of a round trip beside a download.
+    LatencyUnderLoad,
+    StartUp,
+    IdleCpu,
+    Memory,
+}
+
+/// The way from the client to the server.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Path {
+    /// From a namespace to the remote machine.
+    Link(Link),
+    /// From a real VM to the remote machine.
+    Qemu(Link),
+    /// From the container's loopback to the host's (up), or the reverse.
+    Splice(Direction),
+}
+
+/// The conditions of a run.
+#[derive(Clone, Copy)]
+pub(super) struct Setting {
+    pub(super) path: Path,
+    pub(super) mtu: u16,
+    pub(super) large_send_buffers: bool,
+    pub(super) round_trip_ms: u64,
+    pub(super) quiet_flows: usize,
+    pub(super) peek_offset: bool,
+}
+
+/// A bound on our figure: as a multiple of another contender's, or in the row's unit.
+#[derive(Clone, Copy)]
+pub(super) struct Goal {
+    pub(super) bound: f64,
+    pub(super) versus: Option<Contender>,
+}
+
+pub(super) fn times(bound: f64, contender: Contender) -> Goal {
+    Goal {
+        bound,
+        versus: Some(contender),
+    }
+}
+
+pub(super) fn absolute(bound: f64) -> Goal {
+    Goal {
+        bound,
+        versus: None,
+    }
+}
+
+pub(super) struct Row {
+    pub(super) name: String,
+    pub(super) title: String,
+    pub(super) work: Work,
+    pub(super) setting: Setting,
+    pub(super) control: Option<Setting>,
+    rivals: &'static [Contender],
+    pub(super) must: Vec<Goal>,
+    pub(super) aim: Vec<Goal>,
+}
+
+impl Row {
+    pub(super) fn new(
+        name: impl Into<String>,
+        title: impl Into<String>,
+        work: Work,
+        setting: Setting,
+    ) -> Self {
+        let (name, title) = (name.into(), title.into());
+        Self {
+            name,
+            title,
+            work,
+            setting,
+            control: None,
+            rivals: &[Upstream],
+            must: vec![],
+            aim: vec![],
+        }
+    }
+
+    pub(super) fn against(self, rivals: &'static [Contender]) -> Self {
+        Self { rivals, ..self }
+    }
+
+    pub(super) fn control(self, control: Setting) -> Self {
+        Self {
+            control: Some(control),
+            ..self
+        }
+    }
+
+    pub(super) fn must(mut self, goal: Goal) -> Self {
+        self.must.push(goal);
+        self
+    }
+
+    pub(super) fn aim(mut self, goal: Goal) -> Self {
+        self.aim.push(goal);
+        self
+    }
+
+    pub(super) fn target(self, must: f64, aim: f64, versus: Contender) -> Self {
+        self.must(times(must, versus)).aim(times(aim, versus))
+    }
+
+    pub(super) fn contenders(&self) -> Vec<Contender> {
+        [
+            &[Ours],
+            self.rivals,
+            self.control.map(|_| Control).as_slice(),
+        ]
+        .concat()
+    }
+
+    pub(super) fn is_long(&self) -> bool {
+        matches!(self.work, Work::Steadiness(_))
+    }
+
+    /// Whether a run takes many seconds, if only to boot.
+    pub(super) fn is_slow(&self) -> bool {
+        self.is_long() || matches!(self.setting.path, Path::Qemu(_))
+    }
+
+    pub(super) fn less_is_better(&self) -> bool {
+        matches!(
+            self.work,
+            Work::LatencyUnderLoad | Work::StartUp | Work::IdleCpu | Work::Memory
+        )
+    }
+
+    pub(super) fn unit(&self) -> &'static str {
+        match self.work {
+            Work::Rate(..) => "Gb/s",
+            Work::Efficiency(..) => "Gb per CPU-second",
+            Work::Steadiness(_) => "of the median",
+            Work::TcpRoundTrips | Work::UdpRoundTrips | Work::Connections => "thousand/s",
+            Work::LatencyUnderLoad => "µs",
+            Work::StartUp => "ms",
+            Work::IdleCpu => "µs/s",
+            Work::Memory => "MiB",
+        }
+    }
+
+    /// Such as `≥ 0.5 × native (aim: ≥ 0.8 × native)`.
+    pub(super) fn targets(&self) -> String {
+        let sign = if self.less_is_better() { '≤' } else { '≥' };
+        let [must, aim] = [&self.must, &self.aim].map(|goals| {
+            let each = goals.iter().map(|&Goal { bound, versus }| match versus {
+                Some(contender) => format!("{sign} {bound} × {contender}"),
+                None => format!("{sign} {bound} {}", self.unit()),
+            });
+            each.collect::<Vec<_>>().join(", ")
+        });
+        if aim.is_empty() {
+            must
+        } else {
+            format!("{must} (aim: {aim})")
+        }
+    }
+}
