@@ -23,6 +23,14 @@ jobs:
           init-shell: none
       - run: cargo xtask test
 
+  package:
+    runs-on: ubuntu-24.04
+    timeout-minutes: 15
+    steps:
+      - uses: actions/checkout@v4
+      - run: cargo package --workspace --exclude={xtask,passt-dist,passt-benches,passt-testkit}
+      - run: cargo xtask dist
+
   minimum-rust:
     runs-on: ubuntu-24.04
     timeout-minutes: 15

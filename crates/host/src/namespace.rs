@@ -25,6 +25,7 @@ pub struct Namespace {
 
 /// The container's end of the link.
 #[derive(Clone, Copy, Debug)]
+#[non_exhaustive]
 pub struct Tap {
     /// The guest's Ethernet address.
     pub mac: Mac,

@@ -15,6 +15,7 @@ const KEYWORDS: [&str; 3] = ["nameserver", "search", "domain"];
 
 /// A `nameserver` line.
 #[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
 pub struct Nameserver {
     /// The resolver's address.
     pub addr: Addr,

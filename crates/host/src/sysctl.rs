@@ -9,6 +9,7 @@ use passt_inany::Port;
 
 /// How long a quiet UDP flow is remembered.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
 pub struct UdpTimeouts {
     /// After a single exchange.
     pub once: Duration,
