@@ -2,6 +2,8 @@
 
 mod bypass;
 mod callers;
+mod exhaustion;
+mod fallbacks;
 mod forwarding;
 mod framing;
 mod icmp;
