@@ -6,9 +6,12 @@
 #![forbid(unsafe_code)]
 
 mod bench;
+mod fuzz;
+mod old_kernel;
 mod pause;
 mod run;
 mod setup;
+mod soak;
 mod test;
 
 use std::path::PathBuf;
@@ -31,6 +34,18 @@ enum Task {
     },
     /// Compares our speed with upstream's, slirp4netns's and the host's own
     Bench(bench::Options),
+    /// Runs the fuzz targets, with cargo-fuzz and a nightly toolchain
+    Fuzz(fuzz::Options),
+    /// Loads each link for ten minutes, and checks that nothing is lost or left behind
+    Soak(soak::Options),
+    /// Runs pasta's end-to-end tests on Debian's kernel, in QEMU
+    OldKernel(old_kernel::Options),
+    /// Makes a .deb and a tarball
+    #[command(disable_help_flag = true)]
+    Dist {
+        #[arg(allow_hyphen_values = true)]
+        options: Vec<String>,
+    },
     /// Installs and builds what tests and benchmarks need
     Setup,
     /// Runs a command or a shell, for an hour at most, on the host of a new lab
@@ -56,6 +71,13 @@ fn main() -> Result<()> {
     match Task::parse() {
         Task::Test { filters } => test::run(&filters),
         Task::Bench(options) => bench::run(&options),
+        Task::Fuzz(options) => fuzz::run(&options),
+        Task::Soak(options) => soak::run(&options),
+        Task::OldKernel(options) => old_kernel::run(&options),
+        Task::Dist { options } => run::cargo("run --quiet --package passt-dist --")
+            .current_dir(".")
+            .args(options)
+            .run(),
         _ if !run::is_root() => {
             let mut again = run::as_root(std::env::current_exe()?);
             again.args(std::env::args_os().skip(1)).run()
