@@ -75,11 +75,16 @@ pub(super) fn encode<'a>(
 pub(super) fn decode(state: &[u8]) -> Result<(GuestRecord, Vec<FlowRecord>), StateError> {
     let mut body = verify(state)?;
     let guest = Field::get(&mut body).ok_or(StateError::Damaged)?;
-    let flows = std::iter::from_fn(|| (!body.is_empty()).then(|| Field::get(&mut body)));
+    let flows = std::iter::from_fn(|| (!body.is_empty()).then(|| get_flow(&mut body)));
     Ok((
         guest,
         flows.collect::<Option<_>>().ok_or(StateError::Damaged)?,
     ))
+}
+
+/// No frame could be made for a flow whose ends differ in IP version.
+fn get_flow(input: &mut &[u8]) -> Option<FlowRecord> {
+    FlowRecord::get(input).filter(|flow| flow.guest.addr.family() == flow.far.addr.family())
 }
 
 /// Returns what lies between the header and the checksum.

@@ -94,8 +94,21 @@ fn impossible_contents_are_refused_despite_a_good_checksum() {
         checksum(&state).put(&mut state);
         decode(&state) == Err(StateError::Damaged)
     });
-    // Each flag, each choice and each byte of a length.
-    assert_eq!(refused.count(), 3 + 2 * (2 + 5 + 4) + (5 + 3 * 4));
+    // Each flag, each choice, each byte of a length, and each zero that makes an end IPv4.
+    assert_eq!(refused.count(), 3 + 2 * (2 + 5 + 4) + (5 + 3 * 4) + 2 * 10);
+}
+
+#[test]
+fn a_flow_between_ip_versions_is_refused() {
+    let (guest, flows) = sample();
+    for (flow, other) in flows.iter().zip(flows.iter().rev()) {
+        let mixed = FlowRecord {
+            far: other.far,
+            ..flow.clone()
+        };
+        let state = encode(&guest, [&mixed].into_iter());
+        assert_eq!(decode(&state), Err(StateError::Damaged));
+    }
 }
 
 #[test]
