@@ -82,6 +82,48 @@ fn an_index_that_jumps_drops_the_link() {
 }
 
 #[test]
+fn an_index_that_goes_back_drops_the_link() {
+    let (mut rig, mut card) = Rig::with(Profile::LINUX);
+    rig.assert_carries(&mut card);
+    card.memory.write(card.transmit.available + 2, &[0; 2]);
+    assert!(exercise(&mut rig).is_empty());
+    rig.assert_dropped();
+}
+
+/// Offers a frame of 100 bytes, of which 40 lie before `boundary`.
+fn transmit_across(card: &mut Card, boundary: usize) {
+    let buffer = (boundary - 40 - HEADER, HEADER + 100);
+    first(&card.transmit, buffer, 0, 0);
+    card.transmit.offer_head(0);
+    card.transmit.publish();
+}
+
+#[test]
+fn a_buffer_may_cross_into_a_region_that_adjoins() {
+    let (mut rig, mut card) = Rig::with(Profile::LINUX);
+    let (boundary, frame) = (card.regions()[0].memory_size as usize, noise(100));
+    card.memory.write(boundary - 40, &frame);
+    transmit_across(&mut card, boundary);
+    assert_eq!(rig.received(), [frame]);
+}
+
+#[test]
+fn a_buffer_that_runs_off_its_region_drops_the_link() {
+    // Into a hole before the next region, and past the last.
+    for index in [0, 1] {
+        let (mut rig, mut card) = Rig::with(Profile::LINUX);
+        let mut regions = card.regions();
+        regions[index].memory_size -= 4096;
+        rig.serve(|| card.back_end.front_end.set_mem_table(&regions))
+            .unwrap();
+        let end = regions[index].guest_phys_addr + regions[index].memory_size;
+        transmit_across(&mut card, end as usize);
+        assert!(rig.received().is_empty());
+        rig.assert_dropped();
+    }
+}
+
+#[test]
 fn memory_that_shrinks_drops_the_link() {
     // The rings go too, or only the receive buffers and the other ring.
     for size in [0, 0x4000] {
@@ -108,7 +150,7 @@ fn a_log_that_shrinks_drops_the_link() {
 
 #[test]
 fn bad_set_ups_drop_the_link() {
-    let set_ups: [fn(&mut Card) -> bool; 6] = [
+    let set_ups: [fn(&mut Card) -> bool; 7] = [
         |card| card.memory.file().set_len(4096).is_ok() && card.start().is_ok(),
         |card| card.back_end.front_end.set_features(1 << 34).is_ok(),
         |card| {
@@ -117,6 +159,10 @@ fn bad_set_ups_drop_the_link() {
         },
         |card| {
             card.receive.used = card.memory.size() - 8;
+            card.start().is_ok()
+        },
+        |card| {
+            card.receive.descriptors = card.regions()[0].memory_size as usize - 16;
             card.start().is_ok()
         },
         |card| {
@@ -168,6 +214,8 @@ fn half_a_message_holds_up_no_frame() {
         .unwrap();
     rig.assert_carries(&mut card);
     assert!(!rig.wake());
+    drop(card);
+    rig.assert_dropped();
 }
 
 fn pass_descriptor(card: &Card, code: u32, fd: &impl AsRawFd) {
