@@ -31,7 +31,7 @@ mount -t sysfs sys /sys
 modprobe -qa tun veth dummy overlay bridge tcp_diag udp_diag
 ulimit -n 20000
 echo "Linux \$(uname -r)"
-PASST_BIN_DIR=/tested /tested/e2e $4 </dev/null 2>&1 | cat
+PASST_LAB_EMULATED=1 PASST_BIN_DIR=/tested /tested/e2e $4 </dev/null 2>&1 | cat
 poweroff -f
 END
 chmod +x "$root/job"

@@ -38,7 +38,7 @@ pub(crate) fn run(options: &Options) -> Result<()> {
         .args(["-c", IMAGE, "images.sh", "vm"])
         .args([test_executable()?, binaries])
         .arg(format!(
-            "--ignored --test-threads 2 --skip {skipped} {filters}"
+            "--ignored --test-threads 1 --skip {skipped} {filters}"
         ))
         .current_dir(&folder)
         .run()
