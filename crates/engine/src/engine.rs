@@ -61,7 +61,7 @@ impl Engine {
         guest_sockets: Option<Box<dyn GuestSockets>>,
     ) -> io::Result<Self> {
         let poller = Poller::new()?;
-        let state = State::new(config, &poller, link.is_some(), guest_sockets)?;
+        let state = State::new(config.completed(), &poller, link.is_some(), guest_sockets)?;
         let mut link = link.unwrap_or_else(|| Box::new(Outbox::default()));
         link.attach(poller.watcher(class::LINK))?;
         Ok(Self {
