@@ -79,9 +79,10 @@ impl Counters {
         }
     }
 
-    /// The payload bytes moved so far, in both directions.
-    pub(crate) fn traffic(&self) -> u64 {
-        self.counts[Counter::BytesFromGuest as usize] + self.counts[Counter::BytesToGuest as usize]
+    /// The payload bytes moved so far, from the guest and to it.
+    pub(crate) fn traffic(&self) -> [u64; 2] {
+        [Counter::BytesFromGuest, Counter::BytesToGuest]
+            .map(|counter| self.counts[counter as usize])
     }
 
     pub(crate) fn iter(&self) -> impl Iterator<Item = (&'static str, u64)> + use<> {

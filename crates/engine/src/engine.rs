@@ -14,10 +14,10 @@ use passt_tap::{Link, LinkEvent, Mac};
 use crate::flow::Kind;
 use crate::migrate::Parked;
 use crate::outbox::Outbox;
+use crate::pace::{Pace, Wait};
 use crate::ports::PortId;
 use crate::resolvers::Preference;
 use crate::schedule::{Next, Task};
-use crate::spin::Spin;
 use crate::state::{State, class};
 use crate::{Config, FlowStatus, ForwardError, GuestSockets};
 
@@ -47,7 +47,7 @@ pub struct Engine {
     link_full: bool,
     /// Present from the saving or loading of the state until the guest runs here.
     pub(crate) parked: Option<Parked>,
-    spin: Spin,
+    pace: Pace,
     events: VecDeque<Event>,
 }
 
@@ -71,7 +71,7 @@ impl Engine {
             link_readable: true,
             link_full: false,
             parked: None,
-            spin: Spin::default(),
+            pace: Pace::default(),
             events: VecDeque::new(),
         })
     }
@@ -137,7 +137,13 @@ impl Engine {
             return Some(Duration::ZERO);
         }
         let now = Instant::now();
-        if self.spin.on_idle(now, self.state.counters.traffic()) {
+        let is_hurried = deadline.is_some_and(|deadline| deadline <= now);
+        let wait = if is_hurried {
+            Wait::Sleep
+        } else {
+            self.pace.on_idle(now, self.state.counters.traffic())
+        };
+        if wait == Wait::Poll {
             // Whoever we wait for may be waiting for this processor.
             std::thread::yield_now();
             return Some(Duration::ZERO);
@@ -145,6 +151,10 @@ impl Engine {
         if self.state.schedule.acks_due().is_some() {
             self.state.hurry_acks();
             self.transmit();
+        }
+        if let Wait::Nap(length) = wait {
+            std::thread::sleep(length);
+            return Some(Duration::ZERO);
         }
         let deadline = deadline.into_iter().chain(self.next_deadline()).min()?;
         Some(deadline.saturating_duration_since(now))
@@ -154,7 +164,7 @@ impl Engine {
         let (events, state) = (self.poller.wait(timeout)?, &mut self.state);
         state.now = Instant::now();
         if events.len() > 0 {
-            self.spin.on_event(state.now);
+            self.pace.on_event(state.now);
         }
         for passt_linux::Event {
             class,

@@ -57,12 +57,12 @@ mod ingress;
 mod memory;
 mod migrate;
 mod outbox;
+mod pace;
 mod ports;
 mod resolvers;
 mod routing;
 mod schedule;
 mod sockets;
-mod spin;
 mod splice;
 mod state;
 mod status;
@@ -74,6 +74,8 @@ pub use engine::{Engine, Event};
 pub use forward::ForwardError;
 pub use migrate::{MAX_STATE, StateError, TcpRepair};
 pub use passt_flow::FlowId;
-pub use {passt_autoconf as autoconf, passt_inany as inany, passt_rules as rules, passt_tap as tap};
 pub use sockets::GuestSockets;
 pub use status::FlowStatus;
+pub use {
+    passt_autoconf as autoconf, passt_inany as inany, passt_rules as rules, passt_tap as tap,
+};

@@ -44,7 +44,9 @@ impl Socket {
         // A read stops short at urgent data.
         while count > 0 {
             // SAFETY: TCP writes nothing with this flag; another protocol would fail on the null buffer.
-            match counted(unsafe { libc::recv(self.raw(), ptr::null_mut(), count, libc::MSG_TRUNC) })? {
+            match counted(unsafe {
+                libc::recv(self.raw(), ptr::null_mut(), count, libc::MSG_TRUNC)
+            })? {
                 0 => return Err(io::ErrorKind::UnexpectedEof.into()),
                 dropped => count = count.saturating_sub(dropped),
             }

@@ -35,6 +35,7 @@ mod namespaces;
 mod process;
 mod resident;
 mod root;
+mod scheduling;
 mod seccomp;
 mod syscalls;
 
@@ -47,5 +48,6 @@ pub use namespaces::{Namespaces, become_namespace_admin, detach, join_user_names
 pub use process::{Daemon, Launcher, Role, daemonise, open_process, reap, start_helper};
 pub use resident::Resident;
 pub use root::empty_root;
+pub use scheduling::prefer_short_turns;
 pub use seccomp::restrict;
 pub use syscalls::Profile;

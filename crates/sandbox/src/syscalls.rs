@@ -111,6 +111,7 @@ const SERVICE: &[Call] = &[
     any(SYS_epoll_wait),
     any(SYS_epoll_pwait),
     any(SYS_sched_yield),
+    any(SYS_clock_nanosleep),
     // A socket for each flow and forwarded port. No new Unix, netlink or packet sockets.
     one_of(SYS_socket, 0, IP),
     any(SYS_bind),

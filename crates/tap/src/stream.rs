@@ -4,6 +4,7 @@ use std::collections::VecDeque;
 use std::io::{self, ErrorKind, Read, Write};
 use std::ops::RangeInclusive;
 
+use nix::sys::socket::{setsockopt, sockopt::SndBuf};
 use passt_linux::{Interest, Watcher};
 
 use crate::layout::fill_frames;
@@ -14,7 +15,10 @@ use crate::{Offload, Shape, Vmm};
 const PREFIX: usize = size_of::<u32>();
 const FRAME_LENGTHS: RangeInclusive<usize> = ETHERNET_HEADER..=MAX_FRAME;
 const INPUT: usize = 5 * (PREFIX + MAX_FRAME);
-const OUTPUT: usize = 4 * (PREFIX + MAX_FRAME);
+const OUTPUT: usize = 16 * (PREFIX + MAX_FRAME);
+
+/// The default holds three large frames, so that we and the VMM would take turns.
+const SEND_BUFFER: usize = 2 << 20;
 
 /// Bytes between the socket and their frames.
 #[derive(Debug)]
@@ -87,6 +91,14 @@ impl StreamLink {
 
     fn accept(&mut self) {
         if self.vmm.accept() {
+            self.on_connected();
+        }
+    }
+
+    fn on_connected(&mut self) {
+        if let Some(socket) = self.vmm.connection() {
+            // The system may cap it, which only costs speed.
+            let _ = setsockopt(socket, SndBuf, &SEND_BUFFER);
             self.events.push_back(LinkEvent::Up);
         }
     }
@@ -174,8 +186,7 @@ fn write_prefix(slot: &mut [u8]) {
 impl Link for StreamLink {
     fn attach(&mut self, watcher: Watcher) -> io::Result<()> {
         self.vmm.attach(watcher)?;
-        self.events
-            .extend(self.vmm.connection().map(|_| LinkEvent::Up));
+        self.on_connected();
         Ok(())
     }
 

@@ -12,9 +12,10 @@ use crate::segment::{Flags, Options};
 use crate::wire::{Header, Stretch};
 use crate::{Host, HostSocket, Peeked, Rest, Segment, Seq, Wire};
 
-/// The most bytes in one socket read: few enough to stay in the cache, and to keep
-/// other connections from waiting.
-const BURST: usize = 256 << 10;
+/// The most bytes asked for in one socket read. Lending room costs a link by the byte,
+/// so the amount doubles only while reads fill it.
+const MIN_BURST: usize = 64 << 10;
+const MAX_BURST: usize = 1 << 20;
 /// How long a guest may sit on the acknowledgement of a lone segment.
 const DELAYED_ACK: Duration = Duration::from_millis(200);
 /// A smaller segment size would only make work.
@@ -64,6 +65,7 @@ pub(crate) struct Sender {
     pub(crate) sack: bool,
     /// The socket may have bytes past the flight.
     pub(crate) readable: bool,
+    burst: usize,
     recovery: Recovery,
     pub(crate) rtt: Rtt,
     /// When to send again, or to probe a closed window.
@@ -88,6 +90,7 @@ impl Sender {
             mss: 536,
             sack: false,
             readable: false,
+            burst: MIN_BURST,
             recovery: Recovery::default(),
             rtt: Rtt::default(),
             timer: None,
@@ -251,6 +254,7 @@ impl Sender {
         self.flight.end += len;
         self.total += len as u64;
         self.readable = rest == Rest::More;
+        self.burst = (2 * len).max(self.burst / 2).clamp(MIN_BURST, MAX_BURST);
         if len > 0 {
             self.rtt.on_sent(self.flight.end, host.now);
         }
@@ -269,7 +273,7 @@ impl Sender {
         let mss = usize::from(self.mss);
         let fresh = Range {
             start: self.flight.end,
-            end: self.flight.end + BURST,
+            end: self.flight.end + self.burst,
         };
         let wanted = hole.or((self.readable && self.fin == Fin::Unseen).then_some(fresh))?;
         let offered = (self.flight.start + self.window).since(wanted.start);
@@ -287,7 +291,7 @@ impl Sender {
         } else {
             mss.min(self.window / 2).min(wanted.len()).max(1)
         };
-        let len = match usable.min(wanted.len()).min(BURST) {
+        let len = match usable.min(wanted.len()).min(MAX_BURST) {
             len if len > mss && (hole.is_none() || len < wanted.len()) => len - len % mss,
             len => len,
         };
