@@ -195,13 +195,13 @@ impl Network {
             addr: Addr::loopback(family),
             scope: 0,
         });
-        engine.set_host(HostView {
-            resolvers: resolvers.into(),
-            ..HostView::default()
-        });
-        let forward = |protocol| Forward {
-            best_effort: true,
-            ..Forward::new(protocol, Port(FORWARDED), Port(FORWARDED))
+        let mut host = HostView::default();
+        host.resolvers = resolvers.into();
+        engine.set_host(host);
+        let forward = |protocol| {
+            let mut rule = Forward::new(protocol, Port(FORWARDED), Port(FORWARDED));
+            rule.best_effort = true;
+            rule
         };
         engine
             .set_forwards(&[Protocol::Tcp, Protocol::Udp].map(forward), &[])

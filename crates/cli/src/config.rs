@@ -60,11 +60,11 @@ fn wishes(options: &Options) -> PerFamily<Option<Wishes>> {
     }
     PerFamily::from_fn(|family| {
         let chosen = &options.families[family];
-        is_on[family].then(|| Wishes {
-            interface: (options.guest.template.clone()).or(chosen.outbound_interface.clone()),
-            address: chosen.address,
-            gateway: chosen.gateway,
-        })
+        let mut wishes = Wishes::default();
+        wishes.interface = (options.guest.template.clone()).or(chosen.outbound_interface.clone());
+        wishes.address = chosen.address;
+        wishes.gateway = chosen.gateway;
+        is_on[family].then_some(wishes)
     })
 }
 

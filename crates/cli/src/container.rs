@@ -135,11 +135,11 @@ pub(crate) fn furnish(
         .context(format_args!("cannot create the tap {name:?}"))?;
     let tap = namespace.prepare_tap(name, chosen.tap_mac)?;
     if chosen.configure {
-        let setup = Setup {
-            mtu: options.mtu(),
-            copy_addresses: !chosen.no_copy_addresses,
-            copy_routes: !chosen.no_copy_routes,
-        };
+        let mut setup = Setup::default();
+        setup.mtu = options.mtu();
+        setup.copy_addresses = !chosen.no_copy_addresses;
+        setup.copy_routes = !chosen.no_copy_routes;
+
         namespace.configure(&tap, plan, setup)?;
     }
     Ok(Some((link, tap)))

@@ -50,7 +50,7 @@ pub(crate) fn run(options: &Options, log: &Log) -> Result<ExitCode> {
     };
 
     let signals = Signals::block(command.as_ref().map(sandbox::Command::pid))?;
-    let mut service = assemble(options, survey, files, container, signals)?;
+    let service = assemble(options, survey, files, container, signals)?;
     sandbox::prefer_short_turns();
     sandbox::empty_root(options.process.chroot_fallback)?;
     made.keep();

@@ -24,6 +24,7 @@ enum DirectionName {
 
 /// One live flow. For ICMP, ports are echo identifiers.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
 pub struct Flow {
     /// Its protocol.
     #[serde(with = "ProtocolName")]
@@ -47,6 +48,29 @@ pub struct Flow {
     pub bytes_from_guest: u64,
     /// Payload that the guest was sent.
     pub bytes_to_guest: u64,
+}
+
+impl Flow {
+    /// A new flow whose peer is the same on the host, and that has carried nothing.
+    pub fn new(
+        protocol: Protocol,
+        direction: Direction,
+        guest: SocketAddr,
+        peer: SocketAddr,
+    ) -> Self {
+        Self {
+            protocol,
+            direction,
+            guest,
+            guest_peer: peer,
+            host: None,
+            host_peer: peer,
+            state: String::new(),
+            age_seconds: 0,
+            bytes_from_guest: 0,
+            bytes_to_guest: 0,
+        }
+    }
 }
 
 impl fmt::Display for Flow {

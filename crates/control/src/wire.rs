@@ -105,17 +105,14 @@ impl Rule {
             .unwrap_or_default();
         let interface = str::from_utf8(interface)
             .map_err(|_| Error::Protocol("an interface's name is not text"))?;
-        Ok(Forward {
-            protocol,
-            listen,
-            interface: (!interface.is_empty()).then(|| interface.into()),
-            first: Port(self.first.get()),
-            last: Port(self.last.get()),
-            target: Some(Addr::from(self.target)).filter(|addr| !addr.is_unspecified()),
-            to: Port(self.to.get()),
-            best_effort: flags.contains(Flags::BEST_EFFORT),
-            auto: flags.contains(Flags::AUTO),
-        })
+        let mut rule = Forward::new(protocol, Port(self.first.get()), Port(self.last.get()));
+        rule.listen = listen;
+        rule.interface = (!interface.is_empty()).then(|| interface.into());
+        rule.target = Some(Addr::from(self.target)).filter(|addr| !addr.is_unspecified());
+        rule.to = Port(self.to.get());
+        rule.best_effort = flags.contains(Flags::BEST_EFFORT);
+        rule.auto = flags.contains(Flags::AUTO);
+        Ok(rule)
     }
 }
 

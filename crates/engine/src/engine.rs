@@ -83,7 +83,9 @@ impl Engine {
 
     /// Waits until there is work or `deadline` comes, and does one round of work.
     ///
-    /// It may return early. It fails only if epoll does.
+    /// It may return early, and does so while it polls for a fast exchange. During a
+    /// one-way stream it naps for about 0.2 ms at a time, and events wait that long.
+    /// It does neither within a millisecond of `deadline`. It fails only if epoll does.
     pub fn turn(&mut self, deadline: Option<Instant>) -> io::Result<()> {
         let timeout = self.prepare_to_wait(deadline);
         self.wait(timeout)?;
@@ -137,7 +139,8 @@ impl Engine {
             return Some(Duration::ZERO);
         }
         let now = Instant::now();
-        let is_hurried = deadline.is_some_and(|deadline| deadline <= now);
+        let is_hurried =
+            deadline.is_some_and(|deadline| deadline <= now + Duration::from_millis(1));
         let wait = if is_hurried {
             Wait::Sleep
         } else {

@@ -25,6 +25,8 @@
 //! run inside another event loop instead, wait until the engine's descriptor is
 //! readable or [`Engine::next_deadline`] comes, and call `turn` with the present time.
 //!
+//! End with [`Engine::finish`]: dropping an engine loses the data that it holds.
+//!
 //! The engine has no global state, starts no thread and opens no file. The process
 //! must ignore `SIGPIPE`, as Rust programs do by default.
 //!
@@ -49,6 +51,7 @@
 mod config;
 mod counters;
 mod engine;
+mod finish;
 mod flow;
 mod forward;
 mod guest;

@@ -23,7 +23,7 @@ use tracing::debug;
 use crate::error::{Error, cannot};
 use crate::neighbours::Neighbours;
 use crate::netlink::Netlink;
-use crate::route::Route;
+use crate::route::{Route, local_range};
 use crate::survey::Survey;
 use crate::{Interface, Nameserver, Plan, ResolvConf, Wishes};
 
@@ -198,6 +198,7 @@ impl AsFd for Monitor {
 /// Sorts out the chatter of routing daemons and of wireless drivers.
 fn may_change_the_view(kind: u16, payload: &[u8], view: &HostView) -> bool {
     match kind {
+        RTM_NEWROUTE | RTM_DELROUTE if local_range(payload).is_some() => true,
         RTM_NEWROUTE | RTM_DELROUTE => Route::parse(payload)
             .is_some_and(|route| route.shapes_the_host() || view.primary[route.family()].is_none()),
         RTM_NEWLINK => LinkHeader::parse(payload).is_ok_and(|link| !link.change_mask.is_empty()),

@@ -35,6 +35,7 @@ pub struct Tap {
 
 /// How [`Namespace::configure`] goes about it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
 pub struct Setup {
     /// The tap's MTU, unless it is to keep the kernel's default.
     pub mtu: Option<u16>,

@@ -15,6 +15,7 @@ pub(crate) const IPV6_PREFIX_LEN: u8 = 64;
 
 /// What the user chose, for one IP version. It always holds.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
 pub struct Wishes {
     /// The name of the template interface.
     pub interface: Option<String>,

@@ -1,4 +1,4 @@
-//! Unicast routes of the main table.
+//! Unicast routes of the main table, and the ranges that the host takes as its own.
 
 use std::collections::BTreeMap;
 use std::{fmt, io};
@@ -51,6 +51,29 @@ pub(crate) struct Route {
     verbatim: Vec<RouteAttribute>,
 }
 
+/// The destination of a route that delivers to the host itself, for any packet.
+pub(crate) fn local_range(payload: &[u8]) -> Option<Prefix> {
+    let header = RouteHeader::parse(payload).ok()?;
+    let is_local = matches!(header.kind, RouteType::Local | RouteType::Anycast);
+    if !is_local || ![libc::RT_TABLE_LOCAL, libc::RT_TABLE_MAIN].contains(&header.table) {
+        return None;
+    }
+    let family = Family::ALL
+        .into_iter()
+        .find(|family| address_family(*family) == header.address_family)?;
+    let context = (header.address_family, header.kind, RouteLwEnCapType::None);
+    let destination = attributes(payload, header.buffer_len()).find_map(|attribute| {
+        match RouteAttribute::parse_with_param(&attribute, context) {
+            Ok(RouteAttribute::Destination(addr)) => from_wire(&addr),
+            _ => None,
+        }
+    });
+    Prefix::new(
+        destination.unwrap_or(Addr::unspecified(family)),
+        header.destination_prefix_length,
+    )
+}
+
 impl Hop {
     fn new(interface: u32, weight: u8, attributes: &[RouteAttribute]) -> Self {
         let mut hop = Self {
@@ -100,13 +123,14 @@ impl Route {
         })
     }
 
-    /// The host's routes, in the kernel's order.
-    pub(crate) fn dump(netlink: &mut Netlink) -> io::Result<Vec<Self>> {
-        let mut all = Vec::new();
+    /// The host's routes, in the kernel's order, and its [`local_range`]s.
+    pub(crate) fn dump(netlink: &mut Netlink) -> io::Result<(Vec<Self>, Vec<Prefix>)> {
+        let (mut all, mut local) = (Vec::new(), Vec::new());
         netlink.dump(
             RTM_GETROUTE,
             &encode(&RouteHeader::default()),
             &mut |_, entry| {
+                local.extend(local_range(entry));
                 all.extend(
                     Self::parse(entry).filter(|r| all.len() < MAX_ROUTES || r.shapes_the_host()),
                 );
@@ -118,7 +142,7 @@ impl Route {
                 route.hops = objects.hops(route);
             }
         }
-        Ok(all)
+        Ok((all, local))
     }
 
     pub(crate) fn parse(payload: &[u8]) -> Option<Self> {

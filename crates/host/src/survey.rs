@@ -20,6 +20,7 @@ const WIDEST_SUBNET: u8 = 8;
 pub(crate) struct Survey {
     addresses: Vec<Address>,
     routes: Vec<Route>,
+    local: Vec<Prefix>,
     /// The interface that the guest's network is modelled on.
     pub(crate) templates: PerFamily<Option<u32>>,
 }
@@ -29,9 +30,11 @@ impl Survey {
         netlink: &mut Netlink,
         wishes: &PerFamily<Option<Wishes>>,
     ) -> io::Result<Self> {
+        let (addresses, (routes, local)) = (Address::dump(netlink)?, Route::dump(netlink)?);
         let mut survey = Self {
-            addresses: Address::dump(netlink)?,
-            routes: Route::dump(netlink)?,
+            addresses,
+            routes,
+            local,
             templates: PerFamily::default(),
         };
         for family in Family::ALL {
@@ -123,13 +126,13 @@ impl Survey {
 
     /// Everything in a view but the resolvers.
     pub(crate) fn view(&self, netlink: &mut Netlink) -> io::Result<HostView> {
-        Ok(HostView {
-            addresses: self.addresses.iter().map(|address| address.local).collect(),
-            on_link: self.on_link(netlink)?,
-            primary: PerFamily::from_fn(|family| self.primary(family).map(Prefix::addr)),
-            interface_index: PerFamily::from_fn(|family| self.templates[family].unwrap_or(0)),
-            resolvers: Vec::new(),
-        })
+        let mut view = HostView::default();
+        view.addresses = self.addresses.iter().map(|address| address.local).collect();
+        view.local = self.local.clone();
+        view.on_link = self.on_link(netlink)?;
+        view.primary = PerFamily::from_fn(|family| self.primary(family).map(Prefix::addr));
+        view.interface_index = PerFamily::from_fn(|family| self.templates[family].unwrap_or(0));
+        Ok(view)
     }
 
     /// The subnets of the host's addresses, and what is routed straight onto

@@ -32,6 +32,7 @@ impl fmt::Display for Direction {
 
 /// Forwards a range of ports to a range of the same length.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
 pub struct Forward {
     /// TCP or UDP.
     pub protocol: Protocol,

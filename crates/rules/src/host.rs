@@ -6,9 +6,12 @@ use passt_inany::{Addr, PerFamily, Prefix};
 ///
 /// The *template* is the interface whose configuration the guest is given.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
 pub struct HostView {
     /// Every address that the host has, on any interface.
     pub addresses: Vec<Prefix>,
+    /// Ranges that the host delivers to itself, such as a subnet on its loopback interface.
+    pub local: Vec<Prefix>,
     /// The subnets that the host is attached to.
     pub on_link: Vec<Prefix>,
     /// The template's address.

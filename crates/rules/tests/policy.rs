@@ -34,11 +34,10 @@ fn endpoint(text: &str) -> Endpoint {
 fn allows(policy: &Policy, protocol: Protocol, to: &str) -> bool {
     let own =
         ["192.0.2.2/24", "2001:db8:1::2/64", "127.0.0.1/8"].map(|prefix| prefix.parse().unwrap());
-    let host = HostView {
-        addresses: own.into(),
-        on_link: own.into(),
-        ..HostView::default()
-    };
+    let mut host = HostView::default();
+    host.addresses = own.into();
+    host.on_link = own.into();
+
     policy.allows(protocol, endpoint(to), &host)
 }
 

@@ -25,6 +25,7 @@
 //! ```
 
 #![allow(unsafe_code)]
+#![deny(clippy::unwrap_used, clippy::expect_used, clippy::panic)]
 
 mod command;
 mod descriptors;

@@ -140,6 +140,20 @@ impl Connection {
         segment.is_opening() && segment.seq != self.guest_isn && self.state != State::SynSent
     }
 
+    /// The guest no longer knows the connection. If it had closed its stream, the
+    /// peer still gets all of that before there is an [`ending`](Self::ending).
+    pub fn on_forgotten(&mut self) {
+        self.state = match self.state {
+            State::Established | State::Draining if self.rx.is_complete() => State::Draining,
+            _ => State::Aborted,
+        };
+    }
+
+    /// Whether the guest was told that data has arrived which the socket has yet to take.
+    pub fn holds_data(&self) -> bool {
+        self.rx.held().next().is_some()
+    }
+
     /// The socket has data to read, or its peer has closed.
     pub fn on_readable(&mut self) {
         self.tx.readable = true;
@@ -166,15 +180,15 @@ impl Connection {
     }
 
     /// The socket has failed, or the caller gives up: the guest gets the data
-    /// that its window has room for, and a reset.
+    /// that has arrived, for as long as it keeps taking it, and a reset.
     pub fn reset(&mut self) {
         self.state = match self.state {
             State::Established if !self.is_over_for_guest() => {
-                self.tx.readable = true;
+                (self.tx.timer, self.tx.readable) = (None, true);
                 State::Resetting
             }
             State::Connecting | State::SynReceived | State::SynSent => {
-                self.tx.window = 0;
+                self.tx.readable = false;
                 State::Resetting
             }
             State::Established | State::Draining => State::Aborted,
@@ -215,7 +229,8 @@ impl Connection {
             State::Established if !self.is_over_for_guest() => {
                 KEEP_ALIVE * (u32::from(self.probes) + 1)
             }
-            // The kernel bounds connecting and writing.
+            // A peer can keep its window closed for ever.
+            State::Established | State::Draining => GIVE_UP_IDLE,
             _ => return None,
         };
         Some(self.last_heard + silence)
@@ -230,7 +245,9 @@ impl Connection {
         if is_due(self.silence_deadline()) {
             self.on_silence(now.duration_since(self.last_heard));
         }
-        if is_due(self.tx.timer) {
+        if is_due(self.tx.timer) && self.state == State::Resetting {
+            (self.tx.timer, self.tx.readable) = (None, false);
+        } else if is_due(self.tx.timer) {
             self.tx.on_timeout();
             self.syn_due = matches!(self.state, State::SynReceived | State::SynSent);
         }

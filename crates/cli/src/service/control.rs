@@ -101,16 +101,17 @@ impl Instance for Served<'_> {
 }
 
 fn describe(flow: &FlowStatus) -> Flow {
-    Flow {
-        protocol: flow.protocol,
-        direction: flow.direction,
-        guest: flow.guest.into(),
-        guest_peer: flow.guest_peer.into(),
-        host: flow.host.map(Into::into),
-        host_peer: flow.host_peer.unwrap_or(flow.guest_peer).into(),
-        state: flow.state.to_owned(),
-        age_seconds: flow.age.as_secs(),
-        bytes_from_guest: flow.bytes_from_guest,
-        bytes_to_guest: flow.bytes_to_guest,
-    }
+    let mut described = Flow::new(
+        flow.protocol,
+        flow.direction,
+        flow.guest.into(),
+        flow.guest_peer.into(),
+    );
+    described.host = flow.host.map(Into::into);
+    described.host_peer = flow.host_peer.unwrap_or(flow.guest_peer).into();
+    described.state = flow.state.to_owned();
+    described.age_seconds = flow.age.as_secs();
+    described.bytes_from_guest = flow.bytes_from_guest;
+    described.bytes_to_guest = flow.bytes_to_guest;
+    described
 }

@@ -94,7 +94,18 @@ impl Service<'_> {
     }
 
     /// Serves until it is time to exit, and returns the status to exit with.
-    pub(crate) fn run(&mut self) -> Result<ExitCode> {
+    pub(crate) fn run(mut self) -> Result<ExitCode> {
+        let status = self.serve_all()?;
+        self.into_engine().finish();
+        Ok(status)
+    }
+
+    /// Closes all else.
+    fn into_engine(self) -> Engine {
+        self.engine
+    }
+
+    fn serve_all(&mut self) -> Result<ExitCode> {
         // A command may have died before we took its signal.
         let mut status = self.signals.serve();
         self.serve(Duty::Network, Instant::now());

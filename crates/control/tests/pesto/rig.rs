@@ -92,18 +92,18 @@ impl Instance for StandIn {
 }
 
 pub(crate) fn flow(number: u64) -> Flow {
-    Flow {
-        protocol: Protocol::Tcp,
-        direction: Outbound,
-        guest: ([192, 0, 2, 2], 4000).into(),
-        guest_peer: ([192, 0, 2, 1], 80).into(),
-        host: None,
-        host_peer: ([127, 0, 0, 1], 80).into(),
-        state: "established".into(),
-        age_seconds: 3,
-        bytes_from_guest: number,
-        bytes_to_guest: 9,
-    }
+    let mut flow = Flow::new(
+        Protocol::Tcp,
+        Outbound,
+        ([192, 0, 2, 2], 4000).into(),
+        ([192, 0, 2, 1], 80).into(),
+    );
+    flow.host_peer = ([127, 0, 0, 1], 80).into();
+    flow.state = "established".into();
+    flow.age_seconds = 3;
+    flow.bytes_from_guest = number;
+    flow.bytes_to_guest = 9;
+    flow
 }
 
 pub(crate) fn socket_path(folder: &TempDir) -> PathBuf {

@@ -42,6 +42,10 @@ impl Half {
         !self.congested && (self.pipe.is_some() || (self.readable && !self.ended))
     }
 
+    pub(super) fn holds_data(&self) -> bool {
+        self.pipe.is_some() || self.congested
+    }
+
     /// Whether all of the stream is with the destination.
     pub(super) fn is_delivered(&self) -> bool {
         self.ended && self.pipe.is_none()

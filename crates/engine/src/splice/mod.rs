@@ -73,6 +73,13 @@ impl SpliceFlow {
         }
     }
 
+    /// Makes closing reset both sides, if data would be lost.
+    pub(crate) fn reset_if_unfinished(&self) {
+        if self.halves.iter().any(Half::holds_data) {
+            self.sockets.iter().for_each(Socket::reset_on_close);
+        }
+    }
+
     /// The bytes from the guest, and to it.
     fn totals(&self) -> [u64; 2] {
         let guest = self.end_on(Side::Guest);

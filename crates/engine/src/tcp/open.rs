@@ -31,23 +31,17 @@ impl State {
             {
                 return self.on_segments(id, [syn].into_iter());
             }
-            self.retire(id);
+            self.with_connection(id, |connection, _, _| connection.on_forgotten());
+            self.settle_tcp(id);
+            // If the old one still has data to write, the guest will ask again.
+            if self.flows.get(id).is_some() {
+                return;
+            }
         }
         match self.open_for_guest(key, syn) {
             Ok(()) => {}
             Err(Some(why)) => self.report_unanswered(key, why, syn.seq()),
             Err(None) => self.refuse_segment(key, syn),
-        }
-    }
-
-    /// Makes way for a new connection between the same endpoints.
-    fn retire(&mut self, id: FlowId) {
-        match self
-            .with_connection(id, |connection, _, _| connection.ending())
-            .flatten()
-        {
-            Some(passt_tcp::Ending::Finished) => self.remove_flow(id),
-            _ => self.abort_tcp(id),
         }
     }
 

@@ -33,10 +33,15 @@ impl State {
 
     /// Opens the flow of a client that came to a listener, whose side of it is `near`.
     pub(super) fn open_from_listener(&mut self, near: End, arrival: &Arrival) -> Option<FlowId> {
-        let far = match self
-            .route_onward(arrival)
-            .filter(|_| self.has_room_for_flow())?
-        {
+        // Such a flow costs its sender one datagram, and must not keep the guest's own out.
+        if self.flows.len() >= self.flows.limit() / 2 {
+            self.note(
+                Counter::TableFull,
+                format_args!("refused a forwarded UDP flow: half of all flows are in use"),
+            );
+            return None;
+        }
+        let far = match self.route_onward(arrival)? {
             Onward::Link(key) => {
                 self.greet_if_unknown();
                 End::on_link(key)

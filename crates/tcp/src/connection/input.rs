@@ -6,7 +6,11 @@ use std::time::Duration;
 use super::{Connection, State};
 use crate::receiver::Run;
 use crate::segment::Flags;
+use crate::sender::Fin;
 use crate::{Host, HostSocket, Segment};
+
+/// The silence before a keep-alive may have been cut short by an answer to ours.
+const MIN_KEEP_ALIVE: Duration = Duration::from_secs(15);
 
 impl Connection {
     /// Takes segments from the guest, in order of arrival. The more at once, the fewer writes.
@@ -20,6 +24,15 @@ impl Connection {
         let taken = segments.try_for_each(|segment| self.on_segment(segment, &mut run, host));
         if self.state == State::Established {
             let written = taken.and_then(|()| self.rx.commit(&mut run, host));
+            // The connection may end here, and closing a socket with unread data resets it.
+            let is_last = self.tx.fin == Fin::Acked;
+            let written = written.and_then(|()| {
+                if is_last {
+                    self.tx.discard(host.socket)
+                } else {
+                    Ok(())
+                }
+            });
             self.settle(written, host);
         }
     }
@@ -39,6 +52,9 @@ impl Connection {
         }
         match self.state {
             State::SynSent => self.on_syn_answer(segment, host),
+            State::Resetting if segment.flags.contains(Flags::ACK) => {
+                _ = self.tx.on_ack(segment, false, host.now)
+            }
             State::SynReceived if segment.is_opening() => self.syn_due = true,
             State::SynReceived if self.acknowledges_syn(segment) => self.establish(segment, host),
             _ => {}
@@ -114,7 +130,7 @@ impl Connection {
         // The probe of a closed window looks the same.
         if !self.keeps_alive && !self.rx.window.is_stalled() {
             self.keeps_alive = true;
-            host.socket.keep_alive(silence);
+            host.socket.keep_alive(silence.max(MIN_KEEP_ALIVE));
         }
     }
 }

@@ -6,10 +6,14 @@ use passt_tap::Full;
 
 use super::{Connection, Progress, State};
 use crate::segment::{Flags, Options};
-use crate::sender::Stop;
+use crate::sender::{Fin, Stop};
 use crate::window::UNSCALED;
 use crate::wire::Header;
 use crate::{Host, HostSocket, Seq, Wire};
+
+/// How long a reset waits for the guest to make room for the data before it. A guest
+/// that is stuck in writing never will.
+const RESET_PATIENCE: Duration = Duration::from_secs(1);
 
 impl Connection {
     /// Sends what is due, up to one burst of data.
@@ -175,9 +179,14 @@ impl Connection {
         wire: &mut Wire<'_>,
         host: &mut Host<'_, impl HostSocket>,
     ) -> Result<Progress, Stop> {
-        match self.tx.send_burst(self.header(), false, wire, host) {
+        let discarded = self.tx.discard(host.socket).map_err(Stop::from);
+        match discarded.and_then(|()| self.tx.send_burst(self.header(), false, wire, host)) {
             Ok(true) => return Ok(Progress::More),
             Err(Stop::LinkFull) => return Err(Stop::LinkFull),
+            Ok(false) if self.tx.readable && self.tx.fin == Fin::Unseen => {
+                self.tx.timer.get_or_insert(host.now + RESET_PATIENCE);
+                return Ok(Progress::Idle);
+            }
             Ok(false) | Err(Stop::Socket) => {}
         }
         let header = Header {

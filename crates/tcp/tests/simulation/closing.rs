@@ -131,3 +131,45 @@ fn the_guests_keep_alives_are_passed_on_to_the_peer() {
     rig.guest_sends(&[bare().at(-1)]);
     assert_eq!(rig.socket.keep_alive, Some(MINUTE / 2));
 }
+
+#[test]
+fn a_reset_waits_for_a_guest_that_keeps_reading_and_for_no_other() {
+    let mut rig = Rig::established();
+    rig.guest_sends(&[ack(0).window(1600)]);
+    rig.socket.incoming.extend(bytes(0..3 * MSS));
+    rig.event(|connection, _| connection.reset());
+    rig.wait(ms(900));
+    rig.guest_sends(&[ack(MSS).window(1600)]);
+    rig.wait(ms(900));
+    rig.expect(&["PA 0+1460 ack 0", "PA 1460+1460 ack 0"]);
+    rig.wait(ms(100));
+    rig.expect(&["RA 2920+0 ack 0"]);
+}
+
+#[test]
+fn the_last_acknowledgement_leaves_nothing_unread() {
+    let mut rig = Rig::established();
+    rig.guest_sends(&[bare().fin()]);
+    rig.peer_sends(&bytes(0..10));
+    rig.peer_closes();
+    let header = ack(11).at(1).header.to_bytes();
+    let spans = [header[..].into()];
+    let last = passt_tcp::Segment::parse(passt_tap::Bytes::new(&spans));
+    rig.event(|connection, host| {
+        connection.on_segments(&last, host);
+        assert!(connection.ending().is_some() && host.socket.incoming.is_empty());
+    });
+}
+
+#[test]
+fn a_forgotten_upload_is_finished_unless_the_peer_never_reads() {
+    for (read, ending) in [(1000, Ending::Finished), (0, Ending::Aborted)] {
+        let mut rig = Rig::established();
+        rig.socket.capacity = 1000;
+        rig.guest_sends(&[data(0..2000).fin()]);
+        rig.event(|connection, _| connection.on_forgotten());
+        rig.peer_reads(read);
+        rig.wait(240 * MINUTE);
+        assert_eq!((rig.ending, rig.pool.held()), (Some(ending), 0));
+    }
+}

@@ -168,6 +168,19 @@ fn host_includes_an_address_that_comes_later() {
 
 #[test]
 #[ignore = "needs root, for a lab"]
+fn host_includes_whole_ranges_that_are_local() {
+    lab(|| {
+        HOST.ip("address add 203.0.113.1/25 dev lo");
+        let guest = Guest::pasta("--deny host");
+        HOST.ip("route add local 203.0.113.128/25 dev lo");
+        pause(1000);
+        assert_denied(&guest, HOST, "203.0.113.2", 7000);
+        assert_denied(&guest, HOST, "203.0.113.200", 7000);
+    });
+}
+
+#[test]
+#[ignore = "needs root, for a lab"]
 fn fragments_do_not_get_round_a_rule() {
     lab(|| {
         let guest = Guest::pasta("--mtu 1500 --deny udp:any:7000");

@@ -21,7 +21,27 @@ on_every_link!(
     stalled_readers_cost_no_cpu_and_can_resume,
     urgent_data_keeps_its_place_in_the_stream,
     keep_alives_are_answered,
+    exiting_delivers_what_was_acknowledged_or_resets,
 );
+
+fn exiting_delivers_what_was_acknowledged_or_resets(link: Link) {
+    HOST.sysctl("net.ipv4.tcp_wmem", "4096 4096 4096");
+    REMOTE.sysctl("net.ipv4.tcp_rmem", "4096 4096 4096");
+    let (guest, data) = (Guest::start(link, ""), noise(60_000));
+    let [(slow, reader), (stuck, mut deaf)] = FAR.map(|far| guest.pair(REMOTE, (far, 7000)));
+    for near in [&slow, &stuck] {
+        send_all(near, &data);
+    }
+    eventually("the guest has its acknowledgements", || {
+        guest.sh("ss -Htn state fin-wait-2").lines().count() == 2
+    });
+    guest.daemon.signal(Signal::SIGTERM);
+    pause(200);
+    assert_same(&read_all(&reader), &data);
+    eventually("the daemon exits", || !guest.daemon.is_alive());
+    let end = deaf.read_to_end(&mut Vec::new());
+    assert_eq!(end.unwrap_err().kind(), ErrorKind::ConnectionReset);
+}
 
 fn is_byte_exact_at_every_mtu(link: Link) {
     for mtu in [65520, 9001, 1500, 1280] {
