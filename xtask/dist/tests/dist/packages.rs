@@ -1,6 +1,8 @@
 //! The `.deb` and the tarball, made of the binaries under test.
 
 use std::fs::File;
+use std::os::fd::AsRawFd;
+use std::path::Path;
 use std::process::Command;
 
 use passt_testkit::*;
@@ -12,7 +14,19 @@ const PROGRAMS: [&str; 4] = ["passt", "pasta", "pesto", "passt-repair"];
 #[test]
 #[ignore = "needs root, for a lab"]
 fn the_packages_work_where_they_are_unpacked() {
+    let needed = [
+        Path::new(crate::WORKSPACE),
+        Path::new(DIST).parent().unwrap(),
+    ];
+    let needed = needed.map(|folder| (folder.canonicalize().unwrap(), File::open(folder).unwrap()));
     lab(|| {
+        // The lab has its own /tmp and /run, where the checkout may be.
+        for (path, folder) in needed.iter().filter(|(path, _)| !path.exists()) {
+            let source = format!("/proc/{}/fd/{}", std::process::id(), folder.as_raw_fd());
+            sh(&format!(
+                "mkdir -p {path:?}; mount --no-canonicalize --bind {source} {path:?}"
+            ));
+        }
         // A debug build is over the limit even without its symbols.
         sh(&format!(
             "strip {BIN}/*; umask 077; '{DIST}' --bin-dir {BIN} --out-dir out --size-limit 30
