@@ -27,7 +27,8 @@ on_every_link!(
 fn exiting_delivers_what_was_acknowledged_or_resets(link: Link) {
     HOST.sysctl("net.ipv4.tcp_wmem", "4096 4096 4096");
     REMOTE.sysctl("net.ipv4.tcp_rmem", "4096 4096 4096");
-    let (guest, data) = (Guest::start(link, ""), noise(60_000));
+    // With small segments, the first window stays open until all of this is in.
+    let (guest, data) = (Guest::start(link, "--mtu 1500"), noise(60_000));
     let [(slow, reader), (stuck, mut deaf)] = FAR.map(|far| guest.pair(REMOTE, (far, 7000)));
     for near in [&slow, &stuck] {
         send_all(near, &data);
