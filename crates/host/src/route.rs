@@ -51,22 +51,31 @@ pub(crate) struct Route {
     verbatim: Vec<RouteAttribute>,
 }
 
+/// A route message's header, if it is of an IP version.
+fn parse_header(payload: &[u8]) -> Option<(RouteHeader, Family)> {
+    let header = RouteHeader::parse(payload).ok()?;
+    let family = Family::ALL
+        .into_iter()
+        .find(|family| address_family(*family) == header.address_family)?;
+    Some((header, family))
+}
+
+fn parse_attributes(payload: &[u8], header: &RouteHeader) -> impl Iterator<Item = RouteAttribute> {
+    let context = (header.address_family, header.kind, RouteLwEnCapType::None);
+    attributes(payload, header.buffer_len())
+        .filter_map(move |attribute| RouteAttribute::parse_with_param(&attribute, context).ok())
+}
+
 /// The destination of a route that delivers to the host itself, for any packet.
 pub(crate) fn local_range(payload: &[u8]) -> Option<Prefix> {
-    let header = RouteHeader::parse(payload).ok()?;
+    let (header, family) = parse_header(payload)?;
     let is_local = matches!(header.kind, RouteType::Local | RouteType::Anycast);
     if !is_local || ![libc::RT_TABLE_LOCAL, libc::RT_TABLE_MAIN].contains(&header.table) {
         return None;
     }
-    let family = Family::ALL
-        .into_iter()
-        .find(|family| address_family(*family) == header.address_family)?;
-    let context = (header.address_family, header.kind, RouteLwEnCapType::None);
-    let destination = attributes(payload, header.buffer_len()).find_map(|attribute| {
-        match RouteAttribute::parse_with_param(&attribute, context) {
-            Ok(RouteAttribute::Destination(addr)) => from_wire(&addr),
-            _ => None,
-        }
+    let destination = parse_attributes(payload, &header).find_map(|attribute| match attribute {
+        RouteAttribute::Destination(addr) => from_wire(&addr),
+        _ => None,
     });
     Prefix::new(
         destination.unwrap_or(Addr::unspecified(family)),
@@ -146,10 +155,7 @@ impl Route {
     }
 
     pub(crate) fn parse(payload: &[u8]) -> Option<Self> {
-        let header = RouteHeader::parse(payload).ok()?;
-        let family = Family::ALL
-            .into_iter()
-            .find(|f| address_family(*f) == header.address_family)?;
+        let (header, family) = parse_header(payload)?;
         let is_cached = header.flags.contains(RouteFlags::Cloned);
         if header.table != RouteHeader::RT_TABLE_MAIN
             || header.kind != RouteType::Unicast
@@ -157,10 +163,7 @@ impl Route {
         {
             return None;
         }
-        let context = (header.address_family, header.kind, RouteLwEnCapType::None);
-        let attributes: Vec<_> = attributes(payload, header.buffer_len())
-            .filter_map(|attribute| RouteAttribute::parse_with_param(&attribute, context).ok())
-            .collect();
+        let attributes: Vec<_> = parse_attributes(payload, &header).collect();
         let only_hop = Some(Hop::new(0, 0, &attributes)).filter(|hop| hop.interface != 0);
         let mut route = Self {
             header,
