@@ -77,11 +77,7 @@ impl Burst for Reads {
 #[divan::bench(args = [64, 256 << 10])]
 fn burst(bencher: Bencher, len: usize) {
     let (mut link, mut card) = connect();
-    let shape = Shape {
-        header_len: 54,
-        frame_payload: 65000,
-        total_payload: 256 << 10,
-    };
+    let shape = Shape::new(54, 65000, 256 << 10);
     bencher.bench_local(|| {
         card.replenish();
         link.send_burst(shape, &mut Reads(len)).unwrap();

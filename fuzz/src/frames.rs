@@ -13,9 +13,11 @@ use crate::pick;
 
 /// Tells the guest the addresses of a lab's host.
 pub fn guest_config() -> Config {
-    let network = |address: IpAddr, len, gateway: IpAddr| Network {
-        address: Prefix::new(address.into(), len).unwrap(),
-        gateway: Some(gateway.into()),
+    let network = |address: IpAddr, len, gateway: IpAddr| {
+        Network::new(
+            Prefix::new(address.into(), len).unwrap(),
+            Some(gateway.into()),
+        )
     };
     let mut config = Config::default();
     config.families.v4 = Some(network(HOST4, 24, GATEWAY4));

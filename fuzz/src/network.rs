@@ -191,10 +191,7 @@ impl Network {
         let link = FakeLink(Arc::clone(&wire), kick.clone());
         let config = config(pick(&[65520, 1500, 1280], mtu));
         let mut engine = Engine::new(config, Some(Box::new(link)), None).unwrap();
-        let resolvers = Family::ALL.map(|family| Resolver {
-            addr: Addr::loopback(family),
-            scope: 0,
-        });
+        let resolvers = Family::ALL.map(|family| Resolver::new(Addr::loopback(family), 0));
         let mut host = HostView::default();
         host.resolvers = resolvers.into();
         engine.set_host(host);

@@ -227,20 +227,9 @@ impl Rig {
     pub fn settle(&mut self) -> Vec<Vec<u8>> {
         let mut frames = Vec::new();
         let comes_to_rest = (0..1000).any(|_| {
-            let events = self.poller.wait(Some(Duration::ZERO)).unwrap();
-            let woke = events
-                .map(|event| self.link.on_ready(event.token, event.ready))
-                .count()
-                > 0;
-            let has_more = self.link.receive(&mut |batch| {
-                frames.extend(
-                    batch
-                        .iter()
-                        .map(|(frame, _)| copy(frame.take(2 * MAX_FRAME))),
-                );
-            });
-            self.link.flush();
-            !woke && !has_more
+            !turn(&mut self.link, &mut self.poller, |frame| {
+                frames.push(copy(frame.take(2 * MAX_FRAME)))
+            })
         });
         assert!(comes_to_rest, "the link spins");
         frames
@@ -273,6 +262,16 @@ impl Rig {
     }
 }
 
+/// Gives `link` one turn, as its owner would. Returns whether it had anything to do.
+pub fn turn(link: &mut dyn Link, poller: &mut Poller, mut take: impl FnMut(Bytes<'_>)) -> bool {
+    let events = poller.wait(Some(Duration::ZERO)).unwrap();
+    let woke = events.len() > 0;
+    events.for_each(|event| link.on_ready(event.token, event.ready));
+    let has_more = link.receive(&mut |batch| batch.iter().for_each(|(frame, _)| take(frame)));
+    link.flush();
+    woke || has_more
+}
+
 /// Sends up to `available` bytes of [`pattern`] as a burst, and returns the payload of each frame.
 ///
 /// Asserts that the link keeps to the shape.
@@ -282,11 +281,11 @@ pub fn burst(
     total_payload: usize,
     available: usize,
 ) -> Vec<Vec<u8>> {
-    let shape = Shape {
-        header_len: BURST_HEADER.len(),
-        frame_payload: frame_payload.clamp(1, MAX_FRAME - BURST_HEADER.len()),
-        total_payload: total_payload.max(1),
-    };
+    let shape = Shape::new(
+        BURST_HEADER.len(),
+        frame_payload.clamp(1, MAX_FRAME - BURST_HEADER.len()),
+        total_payload.max(1),
+    );
     let mut source = Source {
         shape,
         data: pattern(0, available),

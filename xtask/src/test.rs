@@ -18,7 +18,7 @@ pub(crate) fn run(filters: &[String]) -> Result<()> {
 
     // With the tests, so that dependencies are built once, with one set of features.
     cargo("build --workspace --bins --tests").run()?;
-    let plain = cargo("test --workspace --no-fail-fast --")
+    let plain = cargo("test --workspace --no-fail-fast --quiet --")
         .args(filters)
         .run();
     let skipped = absent
@@ -40,7 +40,7 @@ pub(crate) fn run(filters: &[String]) -> Result<()> {
 
 /// Runs the ignored tests as root.
 fn ignored_tests() -> Command {
-    let mut cargo = cargo("test --workspace --tests --no-fail-fast");
+    let mut cargo = cargo("test --workspace --tests --no-fail-fast --quiet");
     if !run::is_root() {
         cargo.args([
             "--config",

@@ -16,11 +16,19 @@ pub const LOCAL_GATEWAY: PerFamily<Addr> = PerFamily {
 
 /// The guest's place in the network, for one IP version.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
 pub struct Network {
     /// The guest's address. A link-local IPv6 address is neither leased nor advertised.
     pub address: Prefix,
     /// Its default gateway. Without one, DHCP names [`LOCAL_GATEWAY`].
     pub gateway: Option<Addr>,
+}
+
+impl Network {
+    /// The network of a guest at `address`.
+    pub const fn new(address: Prefix, gateway: Option<Addr>) -> Self {
+        Self { address, gateway }
+    }
 }
 
 /// What the guest is told, and by which protocols.

@@ -14,7 +14,7 @@ pub(crate) const SERVER_PORT: u16 = 547;
 pub(crate) const SERVERS: Addr = Addr::v6(Ipv6Addr::new(0xff02, 0, 0, 0, 0, 0, 1, 2));
 
 /// What the smallest IPv6 link carries after the IPv6 and UDP headers.
-const MAX_MESSAGE: usize = 1280 - 40 - 8;
+const MAX_MESSAGE: usize = Family::V6.min_mtu() as usize - 40 - 8;
 const MAX_CLIENT_ID: usize = 130;
 /// Leaves room for the identifiers and the status however many the client lists.
 const MAX_REJECTED: usize = 16;

@@ -20,10 +20,7 @@
 //! use passt_autoconf::{Config, DEFAULT_MAC, Network, Responder};
 //!
 //! let mut config = Config::default();
-//! config.families.v4 = Some(Network {
-//!     address: "192.0.2.2/24".parse()?,
-//!     gateway: Some("192.0.2.1".parse()?),
-//! });
+//! config.families.v4 = Some(Network::new("192.0.2.2/24".parse()?, Some("192.0.2.1".parse()?)));
 //! let mut responder = Responder::new(config, 7);
 //!
 //! let guest_mac = [0x52, 0x54, 0, 0x12, 0x34, 0x56];

@@ -26,7 +26,7 @@ const ON_LINK_AND_AUTONOMOUS: u8 = 0xc0;
 const FOR_EVER: [u8; 4] = [0xff; 4];
 const RESERVED: [u8; 2] = [0; 2];
 /// What the smallest IPv6 link carries after the IPv6 and ICMPv6 headers.
-const MAX_BODY: usize = 1280 - 40 - 8;
+const MAX_BODY: usize = Family::V6.min_mtu() as usize - 40 - 8;
 
 pub(crate) fn reply(
     config: &Config,

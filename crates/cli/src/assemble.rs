@@ -11,7 +11,7 @@ use passt_vhost_user::VhostUserLink;
 use tracing::subscriber::{NoSubscriber, with_default};
 use tracing::warn;
 
-use crate::config::Survey;
+use crate::config::Settings;
 use crate::container::{self, Container};
 use crate::error::{Context, Result};
 use crate::files::{self, Files};
@@ -28,15 +28,15 @@ const RESERVED_DESCRIPTORS: u16 = 16384;
 
 pub(crate) fn assemble(
     options: &Options,
-    mut survey: Survey,
+    mut settings: Settings,
     files: Files,
     container: Option<Container>,
     signals: Signals,
 ) -> Result<Service<'_>> {
-    let updates = survey.follower.take().map(start_follower).transpose()?;
+    let updates = settings.follower.take().map(start_follower).transpose()?;
     sandbox::raise_descriptor_limit()?;
     sandbox::detach()?;
-    let inside = container.map(|container| Inside::enter(options, &mut survey, container));
+    let inside = container.map(|container| Inside::enter(options, &mut settings, container));
     let inside = inside.transpose()?.unwrap_or_default();
     let link = inside.tap.or(files.vmm.map(|vmm| vm_link(options, vmm)));
     if link.is_none() && files.capture.is_some() {
@@ -44,13 +44,13 @@ pub(crate) fn assemble(
     }
     let link = link.map(|link| captured(link, files.capture));
 
-    let Survey {
+    let Settings {
         monitor,
         plan,
         config,
         forwards,
         ..
-    } = survey;
+    } = settings;
     let mut engine =
         Engine::new(config.clone(), link, inside.sockets).context("cannot start the engine")?;
     engine.set_host(monitor.view().clone());
@@ -114,18 +114,18 @@ struct Inside {
 }
 
 impl Inside {
-    fn enter(options: &Options, survey: &mut Survey, container: Container) -> Result<Self> {
+    fn enter(options: &Options, settings: &mut Settings, container: Container) -> Result<Self> {
         // pesto can add any rule later.
         let may_change = options.process.control_socket.is_some();
-        let may_splice = may_change || survey.forwards.rules().next().is_some();
-        let may_scan = may_change || survey.forwards.rules().any(|rule| rule.auto);
+        let may_splice = may_change || settings.forwards.rules().next().is_some();
+        let may_scan = may_change || settings.forwards.rules().any(|rule| rule.auto);
         if may_splice {
             sandbox::reserve_descriptors(RESERVED_DESCRIPTORS);
         }
         let resident = Resident::start(container.namespaces)?;
-        let (tap, guests_end) = container::furnish(options, &survey.plan, &resident)?.unzip();
-        survey.config.guest_mac = guests_end.map(|end| end.mac);
-        survey.config.guest_interface_index = guests_end.map_or(0, |end| end.index);
+        let (tap, guests_end) = container::furnish(options, &settings.plan, &resident)?.unzip();
+        settings.config.guest_mac = guests_end.map(|end| end.mac);
+        settings.config.guest_interface_index = guests_end.map_or(0, |end| end.index);
         let scans = may_scan.then(|| Scans::open(&resident)).transpose();
         let scans = scans.context("cannot look for listening ports")?;
         resident.run(|| sandbox::drop_capabilities(Keep::Nothing))??;

@@ -12,10 +12,10 @@ use crate::error::{Context, Result};
 use crate::forwards::Forwards;
 use crate::options::{Mode, Options};
 
-const MIN_IPV6_MTU: u16 = 1280;
+const MIN_IPV6_MTU: u16 = Family::V6.min_mtu();
 
 /// What follows from the options and the host, before anything is changed.
-pub(crate) struct Survey {
+pub(crate) struct Settings {
     pub(crate) monitor: Monitor,
     pub(crate) plan: Plan,
     pub(crate) config: Config,
@@ -23,8 +23,8 @@ pub(crate) struct Survey {
     pub(crate) follower: Option<(Follower, Updates)>,
 }
 
-impl Survey {
-    pub(crate) fn take(options: &Options) -> Result<Self> {
+impl Settings {
+    pub(crate) fn gather(options: &Options) -> Result<Self> {
         let (mut monitor, plan) = Monitor::open(wishes(options))?;
         let (resolv_conf, follower, updates) = passt_host::follow_resolv_conf(ResolvConf::PATH)
             .context("cannot follow resolv.conf")?;
@@ -97,6 +97,9 @@ fn engine(options: &Options, plan: &Plan, resolv_conf: &ResolvConf) -> Result<Co
     config.freebind = traffic.freebind;
     config.splice = options.mode == Mode::Pasta && !container.no_splice;
     config.host_lo_to_ns_lo = container.host_lo_to_ns_lo;
+    if let Some(bytes) = passt_host::memory_limit() {
+        config.fit_into(bytes.try_into().unwrap_or(usize::MAX));
+    }
     Ok(config)
 }
 

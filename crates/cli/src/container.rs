@@ -35,7 +35,7 @@ impl Container {
         let command = options.spawns().then(|| spawn(options)).transpose()?;
         let pid = chosen
             .pid
-            .or(command.as_ref().map(|command| command.pid().as_raw()));
+            .or(command.as_ref().map(|command| command.pid().0));
         let of_process = |kind| pid.map(|pid| PathBuf::from(format!("/proc/{pid}/ns/{kind}")));
         let net = chosen
             .netns

@@ -9,7 +9,7 @@ use std::path::{Path, PathBuf};
 
 use nix::sys::socket::{SockType, getsockopt, sockopt};
 use nix::sys::stat::{self, umask};
-use nix::unistd::Pid;
+use passt_sandbox::Pid;
 use passt_tap::Vmm;
 use tracing::{info, warn};
 

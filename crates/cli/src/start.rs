@@ -3,12 +3,13 @@
 use std::process::ExitCode;
 
 use nix::sys::signal::{Signal, kill};
-use nix::unistd::{Pid, geteuid};
+use nix::unistd::geteuid;
+use passt_sandbox::Pid;
 use passt_sandbox::{self as sandbox, Daemon, Identity, Keep, Launcher, Profile, Role};
 use tracing::warn;
 
 use crate::assemble::assemble;
-use crate::config::Survey;
+use crate::config::Settings;
 use crate::container::Container;
 use crate::error::Result;
 use crate::files::{Files, Made, PidFile};
@@ -19,7 +20,7 @@ use crate::service::Signals;
 pub(crate) fn run(options: &Options, log: &Log) -> Result<ExitCode> {
     let handed = sandbox::close_inherited(options.vm.fd)?;
     log.open(&options.log)?;
-    let survey = Survey::take(options)?;
+    let settings = Settings::gather(options)?;
     let mut made = Made::default();
     let files = Files::open(options, handed, &mut made)?;
     let pid_file = PidFile::open(options, &mut made)?;
@@ -50,7 +51,7 @@ pub(crate) fn run(options: &Options, log: &Log) -> Result<ExitCode> {
     };
 
     let signals = Signals::block(command.as_ref().map(sandbox::Command::pid))?;
-    let service = assemble(options, survey, files, container, signals)?;
+    let service = assemble(options, settings, files, container, signals)?;
     sandbox::prefer_short_turns();
     sandbox::empty_root(options.process.chroot_fallback)?;
     made.keep();
@@ -96,7 +97,7 @@ fn await_daemon(launcher: Launcher, pid_file: PidFile, mut made: Made) -> Result
     // A daemon that its caller cannot find could never be stopped.
     pid_file
         .write(pid)
-        .inspect_err(|_| _ = kill(pid, Signal::SIGKILL))?;
+        .inspect_err(|_| _ = kill(nix::unistd::Pid::from_raw(pid.0), Signal::SIGKILL))?;
     made.keep();
     Ok(ExitCode::SUCCESS)
 }

@@ -5,7 +5,7 @@ use std::fmt::Display;
 use passt_engine::Config;
 use passt_host::Plan;
 use passt_inany::{Addr, Family};
-use passt_rules::ForwardTable;
+use passt_rules::{Forward, ForwardTable, Protocol};
 use tracing::{Level, event_enabled, info};
 
 use crate::forwards::Forwards;
@@ -44,6 +44,10 @@ pub(crate) fn log(options: &Options, plan: &Plan, config: &Config, forwards: &Fo
     log_rules("Forwarded to the guest", &forwards.inbound);
     log_rules("Forwarded to the host's loopback", &forwards.outbound);
     line("Outbound rules", &list(config.policy.rules()));
+    if config.max_held < Config::default().max_held {
+        let (flows, held) = (config.max_flows, config.max_held >> 20);
+        info!("Memory is capped: at most {flows} flows, and {held} MiB of waiting data");
+    }
     if !options.traffic.isolate {
         let loopback = list(aliases.iter().filter_map(|aliases| aliases.host_loopback));
         line("The guest can reach the host's loopback at", &loopback);
@@ -77,8 +81,26 @@ fn network(plan: &Plan, family: Family) -> String {
     }
 }
 
+/// Whether `rule` is a piece of a bare `auto`, which has four in each direction.
+fn is_plainly_automatic(rule: &Forward) -> bool {
+    let is_anywhere = rule.interface.as_ref().is_none_or(|name| name == "lo");
+    rule.auto && rule.best_effort && is_anywhere && rule.listen.or(rule.target).is_none()
+}
+
 fn log_rules(label: &str, table: &ForwardTable) {
-    let rules = table.rules();
+    let (automatic, rules): (Vec<_>, Vec<_>) = table
+        .rules()
+        .iter()
+        .partition(|rule| is_plainly_automatic(rule));
+    let ranges = [Protocol::Tcp, Protocol::Udp].map(|protocol| {
+        let rules = automatic.iter().filter(|rule| rule.protocol == protocol);
+        let ranges = list(rules.map(|rule| format!("{}-{}", rule.first, rule.last)));
+        (!ranges.is_empty()).then(|| format!("{protocol} {ranges}"))
+    });
+    line(
+        &format!("{label}, where it listens"),
+        &list(ranges.into_iter().flatten()),
+    );
     rules
         .iter()
         .take(MAX_RULES)

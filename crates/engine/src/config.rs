@@ -40,9 +40,19 @@ pub struct Config {
     pub udp_stream_timeout: Duration,
     /// The most flows at once. More are refused.
     pub max_flows: usize,
+    /// The most bytes held for sockets that cannot take them yet.
+    pub max_held: usize,
 }
 
 impl Config {
+    /// Lowers the limits so that the engine refuses work before it needs `bytes` of memory.
+    pub fn fit_into(&mut self, bytes: usize) {
+        // A flow takes a third of this, and up to twice that while the table grows.
+        const PER_FLOW: usize = 2048;
+        self.max_flows = self.max_flows.min(bytes / PER_FLOW);
+        self.max_held = self.max_held.min(bytes / 4);
+    }
+
     /// Takes the aliases that were left out from what the guest is told.
     pub(crate) fn completed(mut self) -> Self {
         for family in Family::ALL {
@@ -78,6 +88,7 @@ impl Default for Config {
             udp_timeout: Duration::from_secs(30),
             udp_stream_timeout: Duration::from_secs(120),
             max_flows: 1 << 17,
+            max_held: passt_tcp::Pool::DEFAULT_LIMIT,
         }
     }
 }

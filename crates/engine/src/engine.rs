@@ -89,6 +89,14 @@ impl Engine {
     pub fn turn(&mut self, deadline: Option<Instant>) -> io::Result<()> {
         let timeout = self.prepare_to_wait(deadline);
         self.wait(timeout)?;
+        if self
+            .link
+            .deadline()
+            .is_some_and(|due| due <= self.state.now)
+        {
+            self.link.on_timer();
+            (self.link_readable, self.link_full) = (true, false);
+        }
         self.take_link_events();
         // Frames for parked flows would be answered with resets.
         self.link_readable &= self.parked.is_none();
@@ -124,6 +132,8 @@ impl Engine {
             state.flows.next_deadline(),
             state.responder.next_deadline(),
             state.schedule.acks_due(),
+            state.forwarding.stalled.deadline(),
+            self.link.deadline(),
         ];
         deadlines.into_iter().flatten().min()
     }
@@ -321,7 +331,7 @@ impl AsFd for Engine {
 }
 
 impl State {
-    fn on_port_ready(&mut self, id: PortId, ready: Interest) {
+    pub(crate) fn on_port_ready(&mut self, id: PortId, ready: Interest) {
         if let Some(port) = self.ports.get_mut(id) {
             port.has_errors |= ready.contains(Interest::ERROR);
             self.schedule.wake(Task::Port(id), &mut port.queued);

@@ -73,12 +73,7 @@ impl Guest {
     /// The addresses on frames for the flow of `key`, whose peer has `peer_mac`.
     #[inline]
     pub(crate) fn route(&self, key: &Key, peer_mac: Mac) -> Route {
-        Route {
-            from_mac: peer_mac,
-            to_mac: self.mac,
-            from: key.local,
-            to: key.remote,
-        }
+        Route::new((peer_mac, key.local), (self.mac, key.remote))
     }
 }
 

@@ -118,10 +118,8 @@ impl State {
         let mut copy = [0; MAX_QUOTE];
         let quote = [headers.into(), payload.head(&mut copy).into()];
 
-        let route = Route {
-            from: Endpoint::new(from, key.local.port),
-            ..to_guest
-        };
+        let mut route = to_guest;
+        route.from = Endpoint::new(from, key.local.port);
         self.counters.add(Counter::IcmpErrors, 1);
         // The outbox counts what it drops.
         let _ = route.send(
@@ -140,11 +138,8 @@ fn rebuild<'a, 'b>(
     sent: Bytes<'b>,
     buffer: &'a mut [u8; MAX_HEADER],
 ) -> (&'a [u8], Bytes<'b>) {
-    let from_guest = Route {
-        from: to_guest.to,
-        to: to_guest.from,
-        ..*to_guest
-    };
+    let mut from_guest = *to_guest;
+    (from_guest.from, from_guest.to) = (to_guest.to, to_guest.from);
     let start = from_guest.header_len();
     let (transport, len, payload) = match protocol {
         Protocol::Udp => (Transport::Udp { segment: u16::MAX }, HEADER, sent),

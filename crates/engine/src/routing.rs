@@ -90,7 +90,7 @@ impl State {
                 policy.allows_dns(protocol, asked),
             ),
             Destination::Resolvers => (Outward::Resolvers, policy.allows_dns(protocol, asked)),
-            Destination::Nowhere => {
+            _ => {
                 self.note(
                     Counter::NoRoute,
                     format_args!("the host has no address for {asked} now"),

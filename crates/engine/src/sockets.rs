@@ -1,17 +1,14 @@
 //! Opening sockets, on the host or in the guest's namespace.
 
 use std::io;
-use std::os::fd::{AsFd, AsRawFd, OwnedFd};
+use std::os::fd::OwnedFd;
 
-use nix::sys::resource::{Resource, getrlimit};
 use passt_inany::{Addr, Endpoint, Family, PerFamily, Port};
 use passt_linux::{Socket, SocketKind};
 use passt_rules::{Direction, Protocol};
 
 use crate::Outbound;
-
-/// The last descriptors are for no flow, so that a VMM or a control client can always connect.
-const HEADROOM: u64 = 16;
+use crate::headroom::Headroom;
 
 /// Makes sockets in the guest's network namespace, so that loopback traffic can bypass the link.
 pub trait GuestSockets: Send {
@@ -57,8 +54,7 @@ pub(crate) struct Target {
 pub(crate) struct Sockets {
     guest: Option<Box<dyn GuestSockets>>,
     outbound: PerFamily<Outbound>,
-    /// The limit on descriptors when it last seemed near.
-    limit: u64,
+    pub(crate) headroom: Headroom,
 }
 
 impl Sockets {
@@ -66,19 +62,7 @@ impl Sockets {
         Self {
             guest,
             outbound,
-            limit: 0,
-        }
-    }
-
-    /// Fails if a new socket has one of the last descriptors. The kernel hands out the lowest.
-    pub(crate) fn check_headroom(&mut self, socket: &Socket) -> io::Result<()> {
-        let needed = socket.as_fd().as_raw_fd() as u64 + HEADROOM;
-        if needed >= self.limit {
-            (self.limit, _) = getrlimit(Resource::RLIMIT_NOFILE)?;
-        }
-        match needed < self.limit {
-            true => Ok(()),
-            false => Err(io::Error::from_raw_os_error(libc::EMFILE)),
+            headroom: Headroom::default(),
         }
     }
 
@@ -120,7 +104,7 @@ impl Sockets {
     /// An unbound socket that leaves by the right interface.
     pub(crate) fn open_for(&mut self, target: &Target, protocol: Protocol) -> io::Result<Socket> {
         let socket = self.open(target.side, target.to.addr.family(), protocol)?;
-        self.check_headroom(&socket)?;
+        self.headroom.check(&socket)?;
         if let Some(name) = self
             .outbound(target)
             .and_then(|outbound| outbound.interface.as_ref())

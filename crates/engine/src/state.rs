@@ -111,7 +111,7 @@ impl State {
             ports: Ports::new(poller.watcher(class::PORT)),
             forwarding: Forwarding::default(),
             preference: Preference::default(),
-            pool: Pool::default(),
+            pool: Pool::new(config.max_held),
             isn: IsnGenerator::new(random_bytes()?, now),
             pipes: Pipes::default(),
             inbox: None,
@@ -276,6 +276,7 @@ impl State {
                 Some(Kind::Splice(_)) | None => {}
             }
         }
+        self.retry_stalled_listeners();
         if self
             .responder
             .next_deadline()

@@ -51,10 +51,10 @@ struct Guest {
 impl Guest {
     fn new() -> Self {
         let mut config = Config::default();
-        config.guest.families.v4 = Some(Network {
-            address: "10.0.2.15/24".parse().unwrap(),
-            gateway: Some(GATEWAY.into()),
-        });
+        config.guest.families.v4 = Some(Network::new(
+            "10.0.2.15/24".parse().unwrap(),
+            Some(GATEWAY.into()),
+        ));
         config.translation.aliases.v4.host_loopback = Some(GATEWAY.into());
         let (ours, link) = UnixStream::pair().unwrap();
         link.set_nonblocking(true).unwrap();

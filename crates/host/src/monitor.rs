@@ -181,9 +181,11 @@ impl Monitor {
             Ok(Some(interface)) => Some(interface.index),
             _ => scope.parse().ok(),
         };
-        let resolver = |server: &Nameserver| Resolver {
-            addr: server.addr,
-            scope: server.scope.as_ref().and_then(&mut index_of).unwrap_or(0),
+        let resolver = |server: &Nameserver| {
+            Resolver::new(
+                server.addr,
+                server.scope.as_ref().and_then(&mut index_of).unwrap_or(0),
+            )
         };
         self.nameservers.iter().map(resolver).collect()
     }

@@ -15,7 +15,7 @@ use crate::route::Route;
 use crate::{Plan, Wishes};
 
 /// Below this MTU, the kernel takes IPv6 off an interface.
-const IPV6_MIN_MTU: u16 = 1280;
+const IPV6_MIN_MTU: u16 = Family::V6.min_mtu();
 
 /// A container's network namespace. Changing it takes `CAP_NET_ADMIN` there.
 #[derive(Debug)]

@@ -94,8 +94,5 @@ fn network(survey: &Survey, family: Family, wishes: &Wishes) -> Option<Network> 
     let address = wishes
         .address
         .or(Prefix::new(primary.map_or(addr, Prefix::addr), len))?;
-    Some(Network {
-        address,
-        gateway: wishes.gateway.or(gateway),
-    })
+    Some(Network::new(address, wishes.gateway.or(gateway)))
 }

@@ -9,8 +9,6 @@ use std::net::{Ipv4Addr, Ipv6Addr};
 use passt_inany::{Addr, Family};
 use tracing::{info, warn};
 
-const MAX_NAMESERVERS_PER_FAMILY: usize = 3;
-const MAX_SEARCH_DOMAINS: usize = 6;
 const KEYWORDS: [&str; 3] = ["nameserver", "search", "domain"];
 
 /// A `nameserver` line.
@@ -36,6 +34,10 @@ pub struct ResolvConf {
 impl ResolvConf {
     /// Where the system keeps it.
     pub const PATH: &str = "/etc/resolv.conf";
+    /// The most resolvers of one IP version.
+    pub const MAX_NAMESERVERS: usize = 3;
+    /// The most search domains.
+    pub const MAX_SEARCH_DOMAINS: usize = 6;
 
     /// Reads the file's contents. Lines may also end in CRLF.
     ///
@@ -74,7 +76,7 @@ impl ResolvConf {
                 let server = words.next().and_then(parse_nameserver);
                 self.add_nameserver(server.ok_or("expected an IPv4 or IPv6 address")?);
             }
-            "search" => self.set_search(words.take(MAX_SEARCH_DOMAINS)),
+            "search" => self.set_search(words.take(Self::MAX_SEARCH_DOMAINS)),
             "domain" => self.set_search(words.take(1)),
             _ if resembles_a_keyword(line) => {
                 return Err(
@@ -88,8 +90,7 @@ impl ResolvConf {
 
     fn add_nameserver(&mut self, server: Nameserver) {
         let same_family = |other: &&Nameserver| other.addr.family() == server.addr.family();
-        let has_room =
-            self.nameservers.iter().filter(same_family).count() < MAX_NAMESERVERS_PER_FAMILY;
+        let has_room = self.nameservers.iter().filter(same_family).count() < Self::MAX_NAMESERVERS;
         if has_room && !self.nameservers.contains(&server) {
             self.nameservers.push(server);
         }

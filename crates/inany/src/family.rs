@@ -31,6 +31,14 @@ impl Family {
             Self::V6 => 128,
         }
     }
+
+    /// The smallest MTU that this version works with.
+    pub const fn min_mtu(self) -> u16 {
+        match self {
+            Self::V4 => 68,
+            Self::V6 => 1280,
+        }
+    }
 }
 
 impl fmt::Display for Family {

@@ -51,6 +51,7 @@ pub enum Fin {
 
 /// What the kernel knows of a TCP connection, apart from its addresses.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
 pub struct TcpImage {
     /// The number of the first byte of `unacknowledged`.
     pub send_first: u32,

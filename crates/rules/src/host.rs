@@ -2,6 +2,10 @@
 
 use passt_inany::{Addr, PerFamily, Prefix};
 
+use crate::Error;
+
+const MAX_INTERFACE_LEN: usize = 15;
+
 /// The host's network at one moment.
 ///
 /// The *template* is the interface whose configuration the guest is given.
@@ -22,11 +26,37 @@ pub struct HostView {
     pub resolvers: Vec<Resolver>,
 }
 
+impl HostView {
+    /// Whether the host delivers packets for `addr` to itself.
+    pub fn owns(&self, addr: Addr) -> bool {
+        addr.is_loopback()
+            || self.addresses.iter().any(|own| own.addr() == addr)
+            || self.local.iter().any(|range| range.contains(addr))
+    }
+}
+
+/// Fails unless Linux would give `name` to an interface.
+pub fn check_interface_name(name: &str) -> Result<(), Error> {
+    let is_forbidden = |c: char| c == '/' || c.is_whitespace() || c.is_control();
+    let is_valid = (1..=MAX_INTERFACE_LEN).contains(&name.len()) && !name.contains(is_forbidden);
+    is_valid
+        .then_some(())
+        .ok_or_else(|| Error::Interface(name.into()))
+}
+
 /// A DNS server.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
 pub struct Resolver {
     /// Its address.
     pub addr: Addr,
     /// The index of the interface that leads to a link-local address, otherwise 0.
     pub scope: u32,
+}
+
+impl Resolver {
+    /// The server at `addr`, on the usual ports.
+    pub const fn new(addr: Addr, scope: u32) -> Self {
+        Self { addr, scope }
+    }
 }

@@ -42,7 +42,7 @@ mod translate;
 
 pub use error::Error;
 pub use forward::{Direction, Forward};
-pub use host::{HostView, Resolver};
+pub use host::{HostView, Resolver, check_interface_name};
 pub use pattern::Pattern;
 pub use policy::{Action, Policy, Rule};
 pub use ports::PortSet;

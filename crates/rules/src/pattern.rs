@@ -128,11 +128,7 @@ impl Target {
     fn contains(self, addr: Addr, host: &HostView) -> bool {
         match self {
             Self::Any => true,
-            Self::Host => {
-                addr.is_loopback()
-                    || host.addresses.iter().any(|own| own.addr() == addr)
-                    || host.local.iter().any(|range| range.contains(addr))
-            }
+            Self::Host => host.owns(addr),
             // The loopback interface has a subnet too.
             Self::Lan if addr.is_loopback() => false,
             Self::Lan => is_local(addr) || host.on_link.iter().any(|subnet| subnet.contains(addr)),

@@ -4,11 +4,10 @@ use std::ops::RangeInclusive;
 
 use passt_inany::{Addr, Family, Port};
 
-use crate::{Direction, Error, Forward, Protocol, spec};
+use crate::{Direction, Error, Forward, Protocol, check_interface_name, spec};
 
 /// Where outbound rules listen.
 const LOOPBACK_INTERFACE: &str = "lo";
-const MAX_INTERFACE_LEN: usize = 15;
 
 bitflags::bitflags! {
     /// What the rules of a table may use. The bits are those of the pesto protocol.
@@ -176,17 +175,13 @@ impl ForwardTable {
     }
 
     fn check_interface(&self, name: &str) -> Result<(), Error> {
-        let is_forbidden = |c: char| c == '/' || c.is_whitespace() || c.is_control();
+        check_interface_name(name)?;
         let may_choose = match self.direction {
             Direction::Inbound => self.capabilities.contains(Capabilities::INTERFACE),
             Direction::Outbound => name == LOOPBACK_INTERFACE,
         };
-        if !(1..=MAX_INTERFACE_LEN).contains(&name.len()) || name.contains(is_forbidden) {
-            Err(Error::Interface(name.into()))
-        } else if !may_choose {
-            Err(Error::InterfaceOff(name.into()))
-        } else {
-            Ok(())
-        }
+        may_choose
+            .then_some(())
+            .ok_or_else(|| Error::InterfaceOff(name.into()))
     }
 }

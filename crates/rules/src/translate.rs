@@ -30,6 +30,7 @@ pub struct Aliases {
 
 /// Where a flow that the guest starts really goes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
 pub enum Destination {
     /// To this address.
     Addr(Addr),

@@ -10,9 +10,10 @@ use nix::errno::Errno;
 use nix::mount::{MsFlags, mount};
 use nix::sched::CloneFlags;
 use nix::sys::signal::{SigHandler, Signal, signal};
-use nix::unistd::{Pid, sethostname};
+use nix::unistd::sethostname;
 
 use crate::Identity;
+use crate::Pid;
 use crate::descriptors::close_all_but;
 use crate::error::{Error, Result, Step};
 use crate::process::{end_child, ensure_one_thread};
@@ -32,8 +33,8 @@ impl Command {
     /// Creates the namespaces and the process.
     ///
     /// With `own_user`, they belong to a new user namespace in which we are root.
-    /// The process passes what goes wrong to `report`, with only the standard streams open; if it cannot run `program`
-    /// it exits with status 1.
+    /// The process passes what goes wrong to `report`, with only the standard streams
+    /// open. If it cannot run `program`, it exits with status 1.
     pub fn hold(
         program: process::Command,
         hostname: &OsStr,
@@ -77,7 +78,7 @@ fn fork_into(namespaces: CloneFlags) -> nix::Result<Option<Pid>> {
     // SAFETY: without a new stack this is a fork, and there is no other thread
     // whose locks the child could inherit.
     let pid = Errno::result(unsafe { libc::syscall(libc::SYS_clone, flags, 0usize, 0, 0, 0) })?;
-    Ok((pid != 0).then(|| Pid::from_raw(pid as libc::pid_t)))
+    Ok((pid != 0).then_some(Pid(pid as libc::pid_t)))
 }
 
 fn map_to_root(pid: Pid) -> io::Result<()> {

@@ -11,8 +11,9 @@ use nix::errno::Errno;
 use nix::sched::{CloneFlags, unshare};
 use nix::sys::prctl;
 use nix::sys::wait::{WaitStatus, waitpid};
-use nix::unistd::{ForkResult, Pid, chdir, fork, setsid};
+use nix::unistd::{ForkResult, chdir, fork, setsid};
 
+use crate::Pid;
 use crate::descriptors::{close_all_but, open_null, release_standard_streams};
 use crate::error::{Result, Step};
 use crate::{Keep, Profile, drop_capabilities, restrict};
@@ -48,7 +49,7 @@ pub fn daemonise() -> Result<Role> {
 /// Waits for the daemon.
 #[derive(Debug)]
 pub struct Launcher {
-    child: Pid,
+    child: nix::unistd::Pid,
     listening: PipeReader,
 }
 
@@ -56,7 +57,7 @@ impl Launcher {
     /// The daemon's PID once it is ready, or `None` if it gave up and exited.
     pub fn wait(mut self) -> Result<Option<Pid>> {
         if self.listening.read_exact(&mut [0]).is_ok() {
-            return Ok(Some(self.child));
+            return Ok(Some(Pid(self.child.as_raw())));
         }
         match waitpid(self.child, None) {
             Ok(WaitStatus::Signaled(_, signal, _)) => {
@@ -134,13 +135,13 @@ pub fn reap() -> Option<(Pid, ExitStatus)> {
     let mut status = 0;
     // SAFETY: the status is writable.
     let pid = unsafe { libc::waitpid(-1, &mut status, libc::WNOHANG) };
-    (pid > 0).then(|| (Pid::from_raw(pid), ExitStatus::from_raw(status)))
+    (pid > 0).then(|| (Pid(pid), ExitStatus::from_raw(status)))
 }
 
 /// A descriptor that becomes readable when the process ends. Needs Linux 5.3.
 pub fn open_process(pid: Pid) -> io::Result<OwnedFd> {
     // SAFETY: this takes no pointers.
-    let fd = Errno::result(unsafe { libc::syscall(libc::SYS_pidfd_open, pid.as_raw(), 0) })?;
+    let fd = Errno::result(unsafe { libc::syscall(libc::SYS_pidfd_open, pid.0, 0) })?;
     // SAFETY: the descriptor is new, and ours alone.
     Ok(unsafe { OwnedFd::from_raw_fd(fd as RawFd) })
 }

@@ -32,6 +32,14 @@ impl<'a> Batch<'a> {
         }
     }
 
+    /// A batch of one finished frame.
+    pub fn of(frame: &'a [u8]) -> Self {
+        let mut batch = Self::new();
+        batch.spans.push(frame.into());
+        batch.frames.push((0..1, Offload::default()));
+        batch
+    }
+
     /// Adds a frame, from its Ethernet header on. On error nothing is added.
     #[inline]
     pub fn push(

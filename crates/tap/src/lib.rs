@@ -21,12 +21,9 @@
 //! use passt_inany::{Endpoint, Port};
 //! use passt_tap::{Bytes, Frame, Mac, Offloads, Route, Span, Transport};
 //!
-//! let route = Route {
-//!     from_mac: Mac([2, 0, 0, 0, 0, 1]),
-//!     to_mac: Mac::BROADCAST,
-//!     from: Endpoint::new("192.0.2.1".parse()?, Port(53)),
-//!     to: Endpoint::new("192.0.2.2".parse()?, Port(4000)),
-//! };
+//! let from = Endpoint::new("192.0.2.1".parse()?, Port(53));
+//! let to = Endpoint::new("192.0.2.2".parse()?, Port(4000));
+//! let route = Route::new((Mac([2, 0, 0, 0, 0, 1]), from), (Mac::BROADCAST, to));
 //! let payload = [Span::from(&b"answer"[..])];
 //! let mut header = vec![0; route.header_len() + 8];
 //! route.seal(&mut header, Transport::Udp { segment: 1400 }, Bytes::new(&payload), Offloads::empty());

@@ -2,6 +2,7 @@
 
 use std::io;
 use std::os::fd::OwnedFd;
+use std::time::Instant;
 
 use passt_linux::{Interest, Span, SpanMut, Watcher};
 
@@ -35,6 +36,7 @@ pub enum LinkEvent {
 
 /// The frames that a [`Burst`] would like to fill.
 #[derive(Clone, Copy, Debug)]
+#[non_exhaustive]
 pub struct Shape {
     /// Header bytes in each frame, from the Ethernet header on; at most [`MAX_HEADER`].
     pub header_len: usize,
@@ -42,6 +44,17 @@ pub struct Shape {
     pub frame_payload: usize,
     /// The most payload in all frames together; not zero.
     pub total_payload: usize,
+}
+
+impl Shape {
+    /// Takes the fields in their order.
+    pub const fn new(header_len: usize, frame_payload: usize, total_payload: usize) -> Self {
+        Self {
+            header_len,
+            frame_payload,
+            total_payload,
+        }
+    }
 }
 
 /// A byte stream that is read straight into a link's buffers.
@@ -77,6 +90,14 @@ pub trait Link: Send {
 
     /// The descriptor that was added with `token` is ready.
     fn on_ready(&mut self, _token: u64, _ready: Interest) {}
+
+    /// When the link needs [`on_timer`](Link::on_timer), if ever.
+    fn deadline(&self) -> Option<Instant> {
+        None
+    }
+
+    /// The [`deadline`](Link::deadline) has come. Go on as after [`on_ready`](Link::on_ready).
+    fn on_timer(&mut self) {}
 
     /// Passes at most one batch of the guest's frames to `deliver`.
     ///

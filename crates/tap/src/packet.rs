@@ -23,6 +23,7 @@ pub enum ParseError {
 
 /// What a frame carries.
 #[derive(Clone, Copy, Debug)]
+#[non_exhaustive]
 pub enum Frame<'a> {
     /// An ARP message, not looked into.
     Arp,

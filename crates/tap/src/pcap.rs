@@ -2,7 +2,7 @@
 
 use std::fs::File;
 use std::io::{self, Seek, SeekFrom};
-use std::time::SystemTime;
+use std::time::{Instant, SystemTime};
 
 use arrayvec::ArrayVec;
 use passt_linux::{Interest, Watcher, write_spans};
@@ -141,6 +141,14 @@ impl Link for Captured {
 
     fn on_ready(&mut self, token: u64, ready: Interest) {
         self.link.on_ready(token, ready);
+    }
+
+    fn deadline(&self) -> Option<Instant> {
+        self.link.deadline()
+    }
+
+    fn on_timer(&mut self) {
+        self.link.on_timer();
     }
 
     fn receive(&mut self, deliver: &mut dyn FnMut(&Batch<'_>)) -> bool {

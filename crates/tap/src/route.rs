@@ -63,6 +63,7 @@ struct Ipv6FragmentHeader {
 
 /// What follows the IP header.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
 pub enum Transport {
     /// A TCP header. A payload longer than `segment` is for the guest to cut up.
     Tcp {
@@ -110,6 +111,7 @@ impl Transport {
 
 /// The addresses on one flow's frames. Both endpoints are of one IP version.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
 pub struct Route {
     /// The Ethernet source.
     pub from_mac: Mac,
@@ -122,6 +124,17 @@ pub struct Route {
 }
 
 impl Route {
+    /// A route between two stations.
+    #[inline]
+    pub const fn new((from_mac, from): (Mac, Endpoint), (to_mac, to): (Mac, Endpoint)) -> Self {
+        Self {
+            from_mac,
+            to_mac,
+            from,
+            to,
+        }
+    }
+
     /// The IP version.
     #[inline]
     pub fn family(&self) -> Family {

@@ -3,6 +3,7 @@
 use std::collections::VecDeque;
 use std::io::{self, ErrorKind, Read, Write};
 use std::ops::RangeInclusive;
+use std::time::Instant;
 
 use nix::sys::socket::{setsockopt, sockopt::SndBuf};
 use passt_linux::{Interest, Watcher};
@@ -198,6 +199,14 @@ impl Link for StreamLink {
             ready.intersects(Interest::READ_CLOSED | Interest::HANG_UP | Interest::ERROR);
         self.readable |= self.closing || ready.contains(Interest::READ);
         self.congested &= !ready.contains(Interest::WRITE);
+    }
+
+    fn deadline(&self) -> Option<Instant> {
+        self.vmm.deadline()
+    }
+
+    fn on_timer(&mut self) {
+        self.accept();
     }
 
     fn receive(&mut self, deliver: &mut dyn FnMut(&Batch<'_>)) -> bool {

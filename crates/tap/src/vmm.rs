@@ -2,8 +2,12 @@
 
 use std::io;
 use std::os::unix::net::{UnixListener, UnixStream};
+use std::time::{Duration, Instant};
 
 use passt_linux::{Interest, Watcher};
+
+/// The pause after a failure to accept, such as for lack of memory.
+const ACCEPT_RETRY: Duration = Duration::from_millis(250);
 
 /// Where a link's VMM comes from, and its connection while there is one.
 ///
@@ -16,6 +20,7 @@ pub struct Vmm {
     handed: Option<UnixStream>,
     connection: Option<UnixStream>,
     watcher: Option<Watcher>,
+    retry: Option<Instant>,
 }
 
 impl Vmm {
@@ -42,6 +47,7 @@ impl Vmm {
             handed,
             connection: None,
             watcher: None,
+            retry: None,
         }
     }
 
@@ -68,8 +74,9 @@ impl Vmm {
     /// up they wait, so call this again after [`Vmm::disconnect`].
     pub fn accept(&mut self) -> bool {
         let vacant = self.connection.is_none();
+        self.retry = None;
         while !self.connection().is_some_and(passt_linux::has_hung_up)
-            && let Some(Ok((stream, _))) = self.listener.as_ref().map(UnixListener::accept)
+            && let Some(stream) = self.next_in_line()
         {
             if self.connection.is_some() {
                 tracing::warn!("turned away a second VMM: this socket serves one at a time");
@@ -78,6 +85,22 @@ impl Vmm {
             }
         }
         vacant && self.connection.is_some()
+    }
+
+    /// When to call [`Vmm::accept`] again because it failed. No event will say so.
+    pub fn deadline(&self) -> Option<Instant> {
+        self.retry
+    }
+
+    fn next_in_line(&mut self) -> Option<UnixStream> {
+        let accepted = self.listener.as_ref()?.accept();
+        if accepted
+            .as_ref()
+            .is_err_and(|error| error.kind() != io::ErrorKind::WouldBlock)
+        {
+            self.retry = Some(Instant::now() + ACCEPT_RETRY);
+        }
+        Some(accepted.ok()?.0)
     }
 
     /// Closes the connection.

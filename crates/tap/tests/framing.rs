@@ -45,19 +45,14 @@ fn route(family: Family) -> Route {
         Family::V6 => ["2001:db8::1", "2001:db8::2"],
     }
     .map(|addr| Endpoint::new(addr.parse().unwrap(), Port(7)));
-    Route {
-        from_mac: Mac([2; 6]),
-        to_mac: Mac([4; 6]),
-        from,
-        to,
-    }
+    Route::new((Mac([2; 6]), from), (Mac([4; 6]), to))
 }
 
 fn with_packet<T>(frame: &[u8], look: impl FnOnce(Packet<'_>) -> T) -> Result<T, ParseError> {
     let spans: Vec<_> = frame.chunks(13).map(Span::from).collect();
     match Frame::parse(Bytes::new(&spans))?.1 {
         Frame::Ip(packet) => Ok(look(packet)),
-        Frame::Arp => panic!("not IP"),
+        _ => panic!("not IP"),
     }
 }
 

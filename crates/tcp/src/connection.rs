@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 
 use crate::receiver::{self, Receiver};
 use crate::sender::{self, Sender};
-use crate::{Host, HostSocket, Pool, Segment, Seq, window};
+use crate::{HostSide, HostSocket, Pool, Segment, Seq, window};
 
 /// The guest's silence after which it is asked whether it still knows the connection.
 const KEEP_ALIVE: Duration = Duration::from_secs(60);
@@ -160,7 +160,7 @@ impl Connection {
     }
 
     /// The socket has connected, or has room to write.
-    pub fn on_writable(&mut self, host: &mut Host<'_, impl HostSocket>) {
+    pub fn on_writable(&mut self, host: &mut HostSide<'_, impl HostSocket>) {
         match self.state {
             State::Connecting => {
                 (self.state, self.syn_due, self.last_heard) = (State::SynReceived, true, host.now);
@@ -197,7 +197,7 @@ impl Connection {
     }
 
     /// Acts on the result of writing to the socket, and passes on the guest's FIN when it is due.
-    fn settle(&mut self, written: std::io::Result<()>, host: &mut Host<'_, impl HostSocket>) {
+    fn settle(&mut self, written: std::io::Result<()>, host: &mut HostSide<'_, impl HostSocket>) {
         // With both streams over, closing the socket says the same.
         let must_shut_down =
             written.is_ok() && self.rx.pass_fin() && self.tx.fin != sender::Fin::Acked;

@@ -68,5 +68,5 @@ pub use pool::Pool;
 pub use segment::{Segment, max_segment_size};
 pub use seq::Seq;
 pub use snapshot::Snapshot;
-pub use socket::{Host, HostSocket, Peeked, Rest};
-pub use wire::{Reset, Wire};
+pub use socket::{HostSide, HostSocket, Peeked, Rest};
+pub use wire::{GuestSide, Reset};

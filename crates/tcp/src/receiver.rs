@@ -9,7 +9,7 @@ use crate::backlog::Backlog;
 use crate::ranges::{Range, Ranges};
 use crate::segment::Flags;
 use crate::window::Window;
-use crate::{Host, HostSocket, Pool, Segment, Seq};
+use crate::{HostSide, HostSocket, Pool, Segment, Seq};
 
 /// More unacknowledged bytes than this are bulk, not a request that awaits its answer.
 const ACK_AT_ONCE: usize = 2048;
@@ -115,7 +115,7 @@ impl Receiver {
         &mut self,
         segment: &Segment<'a>,
         run: &mut Run<'a>,
-        host: &mut Host<'_, impl HostSocket>,
+        host: &mut HostSide<'_, impl HostSocket>,
     ) -> io::Result<()> {
         let pieces = segment.payload.spans().count();
         if segment.seq != self.next || pieces > run.remaining_capacity() {
@@ -175,7 +175,7 @@ impl Receiver {
     pub(crate) fn commit(
         &mut self,
         run: &mut Run<'_>,
-        host: &mut Host<'_, impl HostSocket>,
+        host: &mut HostSide<'_, impl HostSocket>,
     ) -> io::Result<()> {
         let bytes = Bytes::new(run);
         if !bytes.is_empty() {
@@ -208,7 +208,10 @@ impl Receiver {
     }
 
     /// The socket has room again.
-    pub(crate) fn on_writable(&mut self, host: &mut Host<'_, impl HostSocket>) -> io::Result<()> {
+    pub(crate) fn on_writable(
+        &mut self,
+        host: &mut HostSide<'_, impl HostSocket>,
+    ) -> io::Result<()> {
         if self.window.is_stalled() {
             self.write_held(host)?;
             if self.written == self.next {
@@ -221,7 +224,7 @@ impl Receiver {
         self.drain(host)
     }
 
-    fn drain(&mut self, host: &mut Host<'_, impl HostSocket>) -> io::Result<()> {
+    fn drain(&mut self, host: &mut HostSide<'_, impl HostSocket>) -> io::Result<()> {
         if !self.window.is_stalled() {
             self.write_held(host)?;
         }
@@ -231,7 +234,7 @@ impl Receiver {
         Ok(())
     }
 
-    fn write_held(&mut self, host: &mut Host<'_, impl HostSocket>) -> io::Result<()> {
+    fn write_held(&mut self, host: &mut HostSide<'_, impl HostSocket>) -> io::Result<()> {
         while self.written != self.next {
             let spans: Run = self.held().map(Span::from).take(Batch::MAX_SPANS).collect();
             let (offered, sent) = (Bytes::new(&spans).len(), host.socket.send(&spans)?);

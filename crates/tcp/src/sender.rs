@@ -10,7 +10,7 @@ use crate::recovery::Recovery;
 use crate::rtt::Rtt;
 use crate::segment::{Flags, Options};
 use crate::wire::{Header, Stretch};
-use crate::{Host, HostSocket, Peeked, Rest, Segment, Seq, Wire};
+use crate::{GuestSide, HostSide, HostSocket, Peeked, Rest, Segment, Seq};
 
 /// The most bytes asked for in one socket read. Lending room costs a link by the byte,
 /// so the amount doubles only while reads fill it.
@@ -228,8 +228,8 @@ impl Sender {
         &mut self,
         header: Header,
         may_finish: bool,
-        wire: &mut Wire<'_>,
-        host: &mut Host<'_, impl HostSocket>,
+        wire: &mut GuestSide<'_>,
+        host: &mut HostSide<'_, impl HostSocket>,
     ) -> Result<bool, Stop> {
         let hole = self.recovery.next_hole();
         let Some(range) = self.next_range(hole) else {
@@ -302,7 +302,11 @@ impl Sender {
     }
 
     /// Sends the FIN by itself, if it is due and all before it is out. Returns whether it did.
-    pub(crate) fn send_fin(&mut self, header: Header, wire: &mut Wire<'_>) -> Result<bool, Full> {
+    pub(crate) fn send_fin(
+        &mut self,
+        header: Header,
+        wire: &mut GuestSide<'_>,
+    ) -> Result<bool, Full> {
         if self.fin != Fin::Due || self.recovery.next_hole().is_some() {
             return Ok(false);
         }

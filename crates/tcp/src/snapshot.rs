@@ -5,7 +5,7 @@ use std::time::Instant;
 use crate::connection::State;
 use crate::segment::{MAX_WINDOW_SCALE, Options};
 use crate::window::MAX_WINDOW;
-use crate::{Connection, Host, HostSocket, Reset, Seq, receiver, sender};
+use crate::{Connection, HostSide, HostSocket, Reset, Seq, receiver, sender};
 
 /// What a [`Connection`] knows that its socket does not.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -88,7 +88,7 @@ impl Connection {
     /// Goes on from `saved`, with a socket that has the same queues as the old one.
     ///
     /// `None` if the values make no sense, or the pool has no room for what was held.
-    pub fn restore(saved: &Snapshot, host: &mut Host<'_, impl HostSocket>) -> Option<Self> {
+    pub fn restore(saved: &Snapshot, host: &mut HostSide<'_, impl HostSocket>) -> Option<Self> {
         let is_sane = saved.receive_scale.max(saved.send_scale) <= MAX_WINDOW_SCALE
             && saved.receive_window as usize <= 2 * MAX_WINDOW
             && saved.in_flight.max(saved.send_window) <= 1 << 30;

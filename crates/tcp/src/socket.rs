@@ -56,7 +56,7 @@ pub enum Rest {
 
 /// The host's side of a call into a [`Connection`](crate::Connection).
 #[derive(Debug)]
-pub struct Host<'a, S> {
+pub struct HostSide<'a, S> {
     /// The connection's socket.
     pub socket: &'a mut S,
     /// The pool that all connections share; always the same one.

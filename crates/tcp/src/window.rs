@@ -2,7 +2,7 @@
 
 use std::time::{Duration, Instant};
 
-use crate::{Host, HostSocket, Pool, Seq};
+use crate::{HostSide, HostSocket, Pool, Seq};
 
 /// Our shift count, if the guest scales windows.
 pub(crate) const SCALE: u8 = 7;
@@ -82,7 +82,7 @@ impl Window {
         &mut self,
         next: Seq,
         mss: usize,
-        host: &mut Host<'_, impl HostSocket>,
+        host: &mut HostSide<'_, impl HostSocket>,
     ) -> bool {
         let (open, resumed) = (self.edge.since(next), std::mem::take(&mut self.resumed));
         if self.stalled || (open > self.size - self.size / 4 && !resumed) {

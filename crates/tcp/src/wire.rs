@@ -14,7 +14,7 @@ use crate::segment::{Flags, HEADER, Options};
 use crate::{HostSocket, Peeked, Rest, Segment, Seq};
 
 /// The guest's side of [`Connection::transmit`](crate::Connection::transmit).
-pub struct Wire<'a> {
+pub struct GuestSide<'a> {
     /// The link.
     pub link: &'a mut dyn Link,
     /// The addresses on the connection's frames, from the peer to the guest.
@@ -93,7 +93,7 @@ pub(crate) struct Stretch {
     pub(crate) may_finish: bool,
 }
 
-impl Wire<'_> {
+impl GuestSide<'_> {
     /// Sends a segment without payload.
     pub(crate) fn send(&mut self, header: Header, options: &Options) -> Result<(), Full> {
         let options = encode(options);
@@ -132,11 +132,7 @@ impl Wire<'_> {
         } else {
             1
         };
-        let shape = Shape {
-            header_len,
-            frame_payload: mss * segments,
-            total_payload: stretch.len,
-        };
+        let shape = Shape::new(header_len, mss * segments, stretch.len);
         let route = self.route;
         let mut burst = DataBurst {
             socket,
@@ -227,7 +223,7 @@ impl Reset {
     }
 
     /// Sends it.
-    pub fn send(self, wire: &mut Wire<'_>) -> Result<(), Full> {
+    pub fn send(self, wire: &mut GuestSide<'_>) -> Result<(), Full> {
         wire.send(self.0, &Options::default())
     }
 }

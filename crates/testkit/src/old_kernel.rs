@@ -37,6 +37,7 @@ const SOCK_DIAG: Refusal = (
         (2, ALL, libc::NETLINK_SOCK_DIAG as u32),
     ],
 );
+const IPV6: Refusal = (libc::SYS_socket, &[(0, ALL, libc::AF_INET6 as u32)]);
 const NEWER_CALLS: [Refusal; 4] = [
     (libc::SYS_pidfd_open, &[]),
     (libc::SYS_clone3, &[]),
@@ -56,6 +57,11 @@ pub fn as_oldest_kernel<T: Send>(start: impl FnOnce() -> T + Send) -> T {
     refusing(&options, libc::EOPNOTSUPP, || {
         refusing(&NEWER_CALLS, libc::ENOSYS, start)
     })
+}
+
+/// Like [`without_peek_offset`], but as on a kernel that was built or booted without IPv6.
+pub fn without_ipv6<T: Send>(start: impl FnOnce() -> T + Send) -> T {
+    refusing(&[IPV6], libc::EAFNOSUPPORT, start)
 }
 
 fn refusing<T: Send>(refusals: &[Refusal], errno: i32, start: impl FnOnce() -> T + Send) -> T {

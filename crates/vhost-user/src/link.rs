@@ -3,6 +3,7 @@
 use std::collections::VecDeque;
 use std::io;
 use std::net::Shutdown;
+use std::time::Instant;
 
 use passt_linux::{Interest, Span, Watcher};
 use passt_tap::{Batch, Burst, Bytes, Full, Link, LinkEvent, Offload, Offloads, Shape, Vmm};
@@ -129,6 +130,14 @@ impl Link for VhostUserLink {
             }
             _ => {}
         }
+    }
+
+    fn deadline(&self) -> Option<Instant> {
+        self.vmm.deadline()
+    }
+
+    fn on_timer(&mut self) {
+        self.accept();
     }
 
     fn receive(&mut self, deliver: &mut dyn FnMut(&Batch<'_>)) -> bool {

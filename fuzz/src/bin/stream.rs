@@ -7,10 +7,9 @@
 
 use std::io::{Read, Write};
 use std::os::unix::net::UnixStream;
-use std::time::Duration;
 
 use arbitrary::Arbitrary;
-use passt_fuzz::vmm::{BURST_HEADER, burst};
+use passt_fuzz::vmm::{BURST_HEADER, burst, turn};
 use passt_fuzz::{Blob, Size, Steps, copy, pattern, sealed_target};
 use passt_linux::Poller;
 use passt_tap::{
@@ -106,18 +105,9 @@ impl Run {
     }
 
     fn turn(&mut self) -> bool {
-        let events = self.poller.wait(Some(Duration::ZERO)).unwrap();
-        let woke = events
-            .map(|event| self.link.on_ready(event.token, event.ready))
-            .count()
-            > 0;
-        let has_more = self.link.receive(&mut |batch| {
-            batch
-                .iter()
-                .for_each(|(frame, _)| self.delivered.extend(with_length(&copy(frame))));
-        });
-        self.link.flush();
-        woke || has_more
+        turn(&mut self.link, &mut self.poller, |frame| {
+            self.delivered.extend(with_length(&copy(frame)))
+        })
     }
 }
 

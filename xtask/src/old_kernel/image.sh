@@ -28,6 +28,7 @@ cat >"$root/job" <<END
 mount -t devtmpfs dev /dev
 mount -t proc proc /proc
 mount -t sysfs sys /sys
+mount -t cgroup2 groups /sys/fs/cgroup
 modprobe -qa tun veth dummy overlay bridge tcp_diag udp_diag
 ulimit -n 20000
 echo "Linux \$(uname -r)"

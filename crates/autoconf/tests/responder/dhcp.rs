@@ -168,7 +168,7 @@ fn a_gateway_outside_the_subnet_gets_a_route_of_its_own() {
         (None, Ipv4Addr::new(169, 254, 2, 2)),
     ] {
         let address = Prefix::single(GUEST4.into());
-        let config = config_with(|c| c.families.v4 = Some(Network { address, gateway }));
+        let config = config_with(|c| c.families.v4 = Some(Network::new(address, gateway)));
         let (_, offer) = reply_to(config, &discover());
         let routes = vec![(named.into(), NONE), ("0.0.0.0/0".parse().unwrap(), named)];
         assert_has(&offer, DhcpOption::ClasslessStaticRoute(routes));

@@ -24,10 +24,7 @@ const RESOLVER6: Ipv6Addr = Ipv6Addr::new(0x2001, 0xdb8, 2, 0, 0, 0, 0, 1);
 
 fn network(address: impl Into<Addr>, len: u8, gateway: impl Into<Addr>) -> Option<Network> {
     let address = Prefix::new(address.into(), len)?;
-    Some(Network {
-        address,
-        gateway: Some(gateway.into()),
-    })
+    Some(Network::new(address, Some(gateway.into())))
 }
 
 fn config() -> Config {

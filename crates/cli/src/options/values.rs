@@ -6,6 +6,7 @@ use std::ops::RangeInclusive;
 use std::path::{Path, PathBuf};
 use std::str::FromStr;
 
+use passt_host::ResolvConf;
 use passt_inany::{Addr, Family, Prefix};
 use passt_rules::{Action, Direction, Protocol};
 use passt_tap::Mac;
@@ -15,11 +16,10 @@ use crate::error::{Result, ensure};
 
 pub(super) const DEFAULT_MTU: u16 = 65520;
 /// From the least that IPv4 allows, to the most that fits the longest frame.
-const MTUS: RangeInclusive<u16> = 68..=65521;
+const MTUS: RangeInclusive<u16> = Family::V4.min_mtu()..=65521;
 const LOG_SIZES: RangeInclusive<u64> = 40960..=i64::MAX as u64;
-const MAX_SERVERS: usize = 3;
-const MAX_DOMAINS: usize = 6;
-const MAX_INTERFACE_LEN: usize = 15;
+const MAX_SERVERS: usize = ResolvConf::MAX_NAMESERVERS;
+const MAX_DOMAINS: usize = ResolvConf::MAX_SEARCH_DOMAINS;
 const NAMED_NAMESPACES: &str = "/run/netns";
 
 fn is_none(text: &str) -> bool {
@@ -71,12 +71,7 @@ pub(super) fn mac(text: &str) -> Result<Mac> {
 }
 
 pub(super) fn interface(text: &str) -> Result<String> {
-    let is_forbidden = |c: char| c == '/' || c.is_whitespace() || c.is_control();
-    let is_valid = (1..=MAX_INTERFACE_LEN).contains(&text.len()) && !text.contains(is_forbidden);
-    ensure(
-        is_valid,
-        format_args!("expected 1 to {MAX_INTERFACE_LEN} bytes, without spaces or slashes"),
-    )?;
+    passt_rules::check_interface_name(text)?;
     Ok(text.to_owned())
 }
 

@@ -13,7 +13,8 @@ use nix::fcntl::{AtFlags, OFlag, open};
 use nix::sys::inotify::{AddWatchFlags, InitFlags, Inotify, InotifyEvent};
 use nix::sys::stat::Mode;
 use nix::sys::statfs::{PROC_SUPER_MAGIC, statfs};
-use nix::unistd::{AccessFlags, Pid, faccessat};
+use nix::unistd::{AccessFlags, faccessat};
+use passt_sandbox::Pid;
 use tracing::debug;
 
 use crate::error::{Context, Result, ensure};
@@ -61,7 +62,7 @@ impl NamespaceWatch {
         // The number is only ours to use if /proc counts processes as we do.
         let ours = fs::read_link("/proc/self").ok()?;
         (ours.as_os_str() == Pid::this().to_string().as_str()).then_some(())?;
-        passt_sandbox::open_process(Pid::from_raw(pid.parse().ok()?))
+        passt_sandbox::open_process(Pid(pid.parse().ok()?))
             .ok()
             .map(Self::Process)
     }

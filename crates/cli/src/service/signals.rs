@@ -7,7 +7,7 @@ use std::process::ExitCode;
 
 use nix::sys::signal::{SigSet, Signal};
 use nix::sys::signalfd::{SfdFlags, SignalFd};
-use nix::unistd::Pid;
+use passt_sandbox::Pid;
 use tracing::debug;
 
 use crate::error::{Context, Result};

@@ -1,9 +1,11 @@
 //! Taking connections from TCP listeners.
 
+use std::collections::BTreeSet;
 use std::io;
+use std::time::{Duration, Instant};
 
 use passt_inany::{Endpoint, Family};
-use passt_linux::{Socket, SocketKind};
+use passt_linux::{Interest, Socket, SocketKind};
 
 use crate::ports::{OpenPort, PortId, Role};
 use crate::routing::{Arrival, Onward};
@@ -13,6 +15,21 @@ use crate::state::State;
 
 /// The connections taken in one turn, once the first is on its way.
 const BATCH: usize = 16;
+/// The pause after a client could be neither taken nor refused.
+const RETRY: Duration = Duration::from_millis(250);
+
+/// Listeners whose clients wait for memory or a descriptor. No event will tell of those.
+#[derive(Debug, Default)]
+pub(crate) struct Stalled {
+    listeners: BTreeSet<PortId>,
+    retry: Option<Instant>,
+}
+
+impl Stalled {
+    pub(crate) fn deadline(&self) -> Option<Instant> {
+        self.retry
+    }
+}
 
 /// A descriptor to give up when there is none left to refuse a connection with.
 pub(super) fn spare_descriptor() -> Option<Socket> {
@@ -40,22 +57,35 @@ impl State {
         Next::Turn
     }
 
+    pub(crate) fn retry_stalled_listeners(&mut self) {
+        let stalled = &mut self.forwarding.stalled;
+        if stalled.retry.take_if(|due| *due <= self.now).is_some() {
+            for id in std::mem::take(&mut stalled.listeners) {
+                self.on_port_ready(id, Interest::READ);
+            }
+        }
+    }
+
     /// Resets the next client, which would otherwise wait in vain. Returns whether there was one.
     fn turn_away(&mut self, id: PortId) -> bool {
         self.forwarding.spare = None;
-        let accepted = self
-            .ports
-            .get(id)
-            .and_then(|port| port.socket.accept().ok());
-        let was_waiting = accepted
-            .map(|(socket, _)| socket.reset_on_close())
-            .is_some();
+        let accepted = self.ports.get(id).map(|port| port.socket.accept());
+        let refused = accepted.map(|client| client.map(|(socket, _)| socket.reset_on_close()));
         self.forwarding.spare = spare_descriptor();
-        was_waiting
+        if let Some(Err(error)) = &refused
+            && error.kind() != io::ErrorKind::WouldBlock
+        {
+            self.forwarding.stalled.listeners.insert(id);
+            self.forwarding
+                .stalled
+                .retry
+                .get_or_insert(self.now + RETRY);
+        }
+        matches!(refused, Some(Ok(())))
     }
 
     fn on_accepted(&mut self, id: PortId, socket: Socket, client: Endpoint) {
-        if let Err(error) = self.sockets.check_headroom(&socket) {
+        if let Err(error) = self.sockets.headroom.check(&socket) {
             self.note_no_socket(&error);
             return socket.reset_on_close();
         }

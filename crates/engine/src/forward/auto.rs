@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use passt_inany::Port;
 use passt_rules::{Direction, PortSet, Protocol};
 
-use super::Plan;
+use super::Listeners;
 use crate::sockets::Side;
 use crate::state::State;
 
@@ -57,13 +57,16 @@ impl State {
             .collect();
         *services = Services { tcp, udp, ours };
 
-        let mut plan = Plan::new();
+        let mut plan = Listeners::new();
         let rules = self
             .forwarding
             .rules(direction)
             .iter()
             .filter(|rule| rule.auto);
         self.forwarding.plan(direction, rules, &mut plan);
+        let planned: BTreeSet<_> = plan.keys().map(|spot| spot.number()).collect();
+        let busy = &mut self.forwarding.busy;
+        busy.retain(|spot| spot.side != origin || planned.contains(spot));
         // Automatic rules never fail: a port that is busy is tried again at the next scan.
         let _ = self.apply(&plan, |spot, rule| spot.side == origin && rule.auto);
     }

@@ -39,7 +39,7 @@ impl Spot {
 }
 
 /// The listeners that there should be.
-type Plan = BTreeMap<Spot, Arc<Forward>>;
+type Listeners = BTreeMap<Spot, Arc<Forward>>;
 
 #[derive(Debug, Default)]
 pub(crate) struct Forwarding {
@@ -48,6 +48,9 @@ pub(crate) struct Forwarding {
     services: [Services; 2],
     listeners: BTreeMap<Spot, PortId>,
     spare: Option<Socket>,
+    pub(crate) stalled: accept::Stalled,
+    /// Where an automatic rule has failed to listen.
+    busy: BTreeSet<Spot>,
 }
 
 impl Forwarding {
@@ -79,7 +82,7 @@ impl Forwarding {
         &self,
         direction: Direction,
         rules: impl Iterator<Item = &'a Forward>,
-        plan: &mut Plan,
+        plan: &mut Listeners,
     ) {
         for rule in rules.cloned().map(Arc::new) {
             let mut add = |port| {
@@ -109,7 +112,7 @@ impl State {
         inbound: &[Forward],
         outbound: &[Forward],
     ) -> Result<(), ForwardError> {
-        let mut plan = Plan::new();
+        let mut plan = Listeners::new();
         self.forwarding
             .plan(Direction::Inbound, inbound.iter(), &mut plan);
         self.forwarding
@@ -121,6 +124,7 @@ impl State {
         {
             return Err(ForwardError::Descriptors { needed, limit });
         }
+        self.forwarding.busy.clear();
         self.apply(&plan, |_, _| true)?;
         self.forwarding.rules = [inbound.to_vec(), outbound.to_vec()];
         Ok(())
@@ -129,10 +133,10 @@ impl State {
     /// Makes the listeners that are `in_scope` those of `plan`, or on error leaves them as they were.
     fn apply(
         &mut self,
-        plan: &Plan,
+        plan: &Listeners,
         in_scope: impl Fn(&Spot, &Forward) -> bool,
     ) -> Result<(), ForwardError> {
-        let mut obsolete = Plan::new();
+        let mut obsolete = Listeners::new();
         for (spot, id) in &self.forwarding.listeners {
             if let Some(OpenPort {
                 role: Role::Listener(rule),
@@ -153,11 +157,13 @@ impl State {
 
         // Old listeners stay until the new ones are there, unless they are in the way.
         let wanted: BTreeSet<_> = missing.iter().map(|(spot, _)| spot.number()).collect();
-        let (in_the_way, others): (Plan, Plan) = obsolete
+        let (in_the_way, others): (Listeners, Listeners) = obsolete
             .into_iter()
             .partition(|(spot, _)| wanted.contains(&spot.number()));
         self.close_listeners(in_the_way.keys());
-        self.vacate(&wanted);
+        // A port that stayed busy without our flows is not worth them again.
+        let is_promising = |spot: &&Spot| !self.forwarding.busy.contains(spot);
+        self.vacate(&wanted.iter().filter(is_promising).copied().collect());
         if let Err(error) = self.open_listeners(plan, &missing) {
             self.close_listeners(missing.iter().map(|(spot, _)| *spot));
             for (spot, rule) in &in_the_way {
@@ -205,7 +211,7 @@ impl State {
 
     fn open_listeners(
         &mut self,
-        plan: &Plan,
+        plan: &Listeners,
         missing: &[(&Spot, &Arc<Forward>)],
     ) -> Result<(), ForwardError> {
         // For each best-effort rule: how many ports failed, and the first failure.
@@ -227,7 +233,10 @@ impl State {
                 .iter_mut()
                 .find(|(other, ..)| Arc::ptr_eq(other, rule))
             {
-                _ if rule.auto => tracing::trace!("{error}"),
+                _ if rule.auto => {
+                    self.forwarding.busy.insert(spot.number());
+                    tracing::trace!("{error}");
+                }
                 _ if !rule.best_effort || is_exhausted => return Err(error),
                 Some((_, count, _)) => *count += 1,
                 None => skipped.push((rule, 1, error)),

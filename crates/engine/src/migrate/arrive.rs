@@ -5,7 +5,7 @@ use std::io;
 use passt_inany::{Endpoint, Port};
 use passt_linux::{Fin, Socket, TcpImage};
 use passt_rules::{Direction, Protocol};
-use passt_tcp::{Connection, Seq, Snapshot, Wire};
+use passt_tcp::{Connection, GuestSide, Seq, Snapshot};
 
 use super::{FlowRecord, GuestRecord, HostRecord, Parked, Parking, TcpRepair, switch};
 use crate::counters::Counter;
@@ -182,7 +182,7 @@ impl State {
             .guest
             .route(&record.key(), self.guest.mac_of(record.far.addr));
         // The outbox counts what it drops.
-        let _ = record.snapshot.reset().send(&mut Wire {
+        let _ = record.snapshot.reset().send(&mut GuestSide {
             link: &mut self.outbox,
             route,
         });

@@ -5,6 +5,8 @@ use std::os::fd::OwnedFd;
 use nix::fcntl::{FcntlArg, OFlag, fcntl};
 use nix::unistd::pipe2;
 
+use crate::headroom::Headroom;
+
 /// The most pipes. A connection that gets none copies its data instead.
 const MAX_PIPES: usize = 32;
 /// The most pipes kept while they are not needed.
@@ -25,6 +27,7 @@ pub(super) struct Pipe {
 pub(crate) struct Pipes {
     spare: Vec<Pipe>,
     lent: usize,
+    headroom: Headroom,
 }
 
 impl Pipes {
@@ -38,6 +41,7 @@ impl Pipes {
         }
         let pipe = self.spare.pop().or_else(|| {
             let (exit, entry) = pipe2(OFlag::O_NONBLOCK | OFlag::O_CLOEXEC).ok()?;
+            self.headroom.check(&entry).ok()?;
             // A smaller pipe only takes more calls.
             let _ = fcntl(&entry, FcntlArg::F_SETPIPE_SZ(CAPACITY as _));
             Some(Pipe {

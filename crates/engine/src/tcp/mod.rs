@@ -9,7 +9,7 @@ use passt_flow::FlowId;
 use passt_inany::Endpoint;
 use passt_linux::Interest;
 use passt_tap::{Link, Mac, Route};
-use passt_tcp::{Connection, Ending, Host, Progress, Segment, Wire};
+use passt_tcp::{Connection, Ending, GuestSide, HostSide, Progress, Segment};
 
 pub(crate) use self::socket::{INTEREST, Peer, PeerSocket};
 use crate::FlowStatus;
@@ -64,7 +64,7 @@ impl State {
     pub(crate) fn with_connection<T>(
         &mut self,
         id: FlowId,
-        act: impl FnOnce(&mut Connection, &mut Host<'_, Peer<'_>>, &Route) -> T,
+        act: impl FnOnce(&mut Connection, &mut HostSide<'_, Peer<'_>>, &Route) -> T,
     ) -> Option<T> {
         let flow = self.flows.get_mut(id)?;
         let Kind::Tcp(tcp) = &mut flow.kind else {
@@ -83,7 +83,7 @@ impl State {
         let (from_guest, to_guest) = (connection.bytes_from_guest(), connection.bytes_to_guest());
         let result = act(
             connection,
-            &mut Host {
+            &mut HostSide {
                 socket,
                 pool: &mut self.pool,
                 now: self.now,
@@ -145,7 +145,7 @@ impl State {
 
     pub(crate) fn serve_tcp(&mut self, id: FlowId, link: &mut dyn Link) -> Next {
         let progress = self.with_connection(id, |connection, host, route| {
-            connection.transmit(&mut Wire { link, route }, host)
+            connection.transmit(&mut GuestSide { link, route }, host)
         });
         self.settle_tcp(id);
         match progress {

@@ -7,7 +7,7 @@ use passt_inany::{Endpoint, Port};
 use passt_linux::Socket;
 use passt_rules::Direction;
 use passt_tap::Bytes;
-use passt_tcp::{Connection, Reset, Segment, Seq, Wire, max_segment_size};
+use passt_tcp::{Connection, GuestSide, Reset, Segment, Seq, max_segment_size};
 
 use super::{Alternative, INTEREST, PeerSocket, TcpFlow};
 use crate::counters::Counter;
@@ -261,7 +261,7 @@ impl State {
         if let Some(reset) = Reset::answering(segment) {
             let route = &self.guest.route(key, self.guest.mac_of(key.local.addr));
             // The outbox counts what it drops.
-            let _ = reset.send(&mut Wire {
+            let _ = reset.send(&mut GuestSide {
                 link: &mut self.outbox,
                 route,
             });

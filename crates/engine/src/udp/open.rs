@@ -107,7 +107,7 @@ impl State {
             .or_else(|| self.listener_of(&owner))
         else {
             // A socket on the very port that it sends to would only hear itself.
-            let is_local = target.side == Side::Guest || self.is_host_address(target.to.addr);
+            let is_local = target.side == Side::Guest || self.host.owns(target.to.addr);
             let port = if is_local && target.to.port == client.port {
                 Port::ANY
             } else {
@@ -117,9 +117,8 @@ impl State {
         };
         // Two aliases can lead to one peer, whose replies must still be told apart.
         let is_taken = |port| self.flows.find(&key_on(id, port, target.to)).is_some();
-        let hears_itself = |port: &OpenPort| {
-            port.local.port == target.to.port && self.is_host_address(target.to.addr)
-        };
+        let hears_itself =
+            |port: &OpenPort| port.local.port == target.to.port && self.host.owns(target.to.addr);
         if self
             .ports
             .get(id)
@@ -128,10 +127,6 @@ impl State {
             return self.open_port(Protocol::Udp, target, Port::ANY, Role::Private);
         }
         Ok(id)
-    }
-
-    pub(super) fn is_host_address(&self, addr: Addr) -> bool {
-        addr.is_loopback() || self.host.addresses.iter().any(|own| own.addr() == addr)
     }
 
     /// A listener that forwards `client`'s port number to `client`, and so is its port on the host.

@@ -154,7 +154,7 @@ impl State {
         let asked = Endpoint::new(to, port.local.port);
         let arrival = Arrival::new(rule, port.side, message.from, asked);
         // A broadcast or group address cannot be a source.
-        let is_ours = self.is_host_address(to) || (to.is_unicast() && !self.is_broadcast(to));
+        let is_ours = self.host.owns(to) || (to.is_unicast() && !self.is_broadcast(to));
         let key = Key {
             local: asked,
             ..key_on(id, port, message.from)

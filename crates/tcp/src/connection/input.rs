@@ -7,7 +7,7 @@ use super::{Connection, State};
 use crate::receiver::Run;
 use crate::segment::Flags;
 use crate::sender::Fin;
-use crate::{Host, HostSocket, Segment};
+use crate::{HostSide, HostSocket, Segment};
 
 /// The silence before a keep-alive may have been cut short by an answer to ours.
 const MIN_KEEP_ALIVE: Duration = Duration::from_secs(15);
@@ -17,7 +17,7 @@ impl Connection {
     pub fn on_segments<'a, 'b: 'a>(
         &mut self,
         segments: impl IntoIterator<Item = &'a Segment<'b>>,
-        host: &mut Host<'_, impl HostSocket>,
+        host: &mut HostSide<'_, impl HostSocket>,
     ) {
         let mut run = Run::new();
         let mut segments = segments.into_iter();
@@ -42,7 +42,7 @@ impl Connection {
         &mut self,
         segment: &Segment<'a>,
         run: &mut Run<'a>,
-        host: &mut Host<'_, impl HostSocket>,
+        host: &mut HostSide<'_, impl HostSocket>,
     ) -> io::Result<()> {
         if segment.flags.contains(Flags::RST) {
             // What came before the reset is still delivered.
@@ -91,13 +91,13 @@ impl Connection {
         segment.flags.contains(Flags::ACK) && segment.ack == self.tx.flight.start
     }
 
-    fn establish(&mut self, segment: &Segment<'_>, host: &Host<'_, impl HostSocket>) {
+    fn establish(&mut self, segment: &Segment<'_>, host: &HostSide<'_, impl HostSocket>) {
         (self.state, self.syn_due, self.tx.timer) = (State::Established, false, None);
         self.tx.probe_due = false;
         self.tx.rtt.on_ack(segment.ack, host.now);
     }
 
-    fn on_syn_answer(&mut self, segment: &Segment<'_>, host: &Host<'_, impl HostSocket>) {
+    fn on_syn_answer(&mut self, segment: &Segment<'_>, host: &HostSide<'_, impl HostSocket>) {
         if !self.acknowledges_syn(segment) {
             self.stale_ack = segment.flags.contains(Flags::ACK).then_some(segment.ack);
         } else if segment.flags.contains(Flags::SYN) {
@@ -125,7 +125,7 @@ impl Connection {
     }
 
     /// Middleboxes on the way to the peer should see the same pulse as we do.
-    fn on_keep_alive(&mut self, silence: Duration, host: &mut Host<'_, impl HostSocket>) {
+    fn on_keep_alive(&mut self, silence: Duration, host: &mut HostSide<'_, impl HostSocket>) {
         self.rx.ack_now();
         // The probe of a closed window looks the same.
         if !self.keeps_alive && !self.rx.window.is_stalled() {

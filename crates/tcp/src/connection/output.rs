@@ -9,7 +9,7 @@ use crate::segment::{Flags, Options};
 use crate::sender::{Fin, Stop};
 use crate::window::UNSCALED;
 use crate::wire::Header;
-use crate::{Host, HostSocket, Seq, Wire};
+use crate::{GuestSide, HostSide, HostSocket, Seq};
 
 /// How long a reset waits for the guest to make room for the data before it. A guest
 /// that is stuck in writing never will.
@@ -19,8 +19,8 @@ impl Connection {
     /// Sends what is due, up to one burst of data.
     pub fn transmit(
         &mut self,
-        wire: &mut Wire<'_>,
-        host: &mut Host<'_, impl HostSocket>,
+        wire: &mut GuestSide<'_>,
+        host: &mut HostSide<'_, impl HostSocket>,
     ) -> Progress {
         let sent = match self.state {
             State::SynReceived | State::SynSent => {
@@ -73,8 +73,8 @@ impl Connection {
 
     fn send_handshake(
         &mut self,
-        wire: &mut Wire<'_>,
-        host: &Host<'_, impl HostSocket>,
+        wire: &mut GuestSide<'_>,
+        host: &HostSide<'_, impl HostSocket>,
     ) -> Result<Progress, Full> {
         if let Some(seq) = self.stale_ack {
             wire.send(
@@ -124,8 +124,8 @@ impl Connection {
 
     fn send_streams(
         &mut self,
-        wire: &mut Wire<'_>,
-        host: &mut Host<'_, impl HostSocket>,
+        wire: &mut GuestSide<'_>,
+        host: &mut HostSide<'_, impl HostSocket>,
     ) -> Result<Progress, Stop> {
         self.tx.discard(host.socket)?;
         if !self.rx.is_complete()
@@ -161,7 +161,7 @@ impl Connection {
         })
     }
 
-    fn send_acks(&mut self, wire: &mut Wire<'_>) -> Result<(), Full> {
+    fn send_acks(&mut self, wire: &mut GuestSide<'_>) -> Result<(), Full> {
         while self.rx.acks_due > 0 {
             let mut options = Options::default();
             if self.tx.sack {
@@ -176,8 +176,8 @@ impl Connection {
 
     fn send_reset(
         &mut self,
-        wire: &mut Wire<'_>,
-        host: &mut Host<'_, impl HostSocket>,
+        wire: &mut GuestSide<'_>,
+        host: &mut HostSide<'_, impl HostSocket>,
     ) -> Result<Progress, Stop> {
         let discarded = self.tx.discard(host.socket).map_err(Stop::from);
         match discarded.and_then(|()| self.tx.send_burst(self.header(), false, wire, host)) {

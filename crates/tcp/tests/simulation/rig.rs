@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 use passt_inany::{Endpoint, Family, Port};
 use passt_tap::{Bytes, Mac, Route, Span};
 use passt_tcp::{
-    Connection, Ending, Host, Pool, Progress, Reset, Segment, Seq, Wire, max_segment_size,
+    Connection, Ending, GuestSide, HostSide, Pool, Progress, Reset, Segment, Seq, max_segment_size,
 };
 
 use super::link::{FakeLink, Packet};
@@ -45,12 +45,10 @@ impl Rig {
             link: FakeLink::default(),
             pool: Pool::default(),
             now: Instant::now(),
-            route: Route {
-                from_mac: Mac([2; 6]),
-                to_mac: Mac([4; 6]),
-                from: end(peer, PEER_PORT),
-                to: end(guest, GUEST_PORT),
-            },
+            route: Route::new(
+                (Mac([2; 6]), end(peer, PEER_PORT)),
+                (Mac([4; 6]), end(guest, GUEST_PORT)),
+            ),
             isn: Seq(5000),
             mss: max_segment_size(family, Some(mtu)),
         }
@@ -59,17 +57,17 @@ impl Rig {
     /// Reports an event to the connection, if there is one, and lets it send.
     pub(crate) fn event(
         &mut self,
-        report: impl FnOnce(&mut Connection, &mut Host<'_, FakeSocket>),
+        report: impl FnOnce(&mut Connection, &mut HostSide<'_, FakeSocket>),
     ) {
         let Some(connection) = &mut self.connection else {
             return;
         };
-        let host = &mut Host {
+        let host = &mut HostSide {
             socket: &mut self.socket,
             pool: &mut self.pool,
             now: self.now,
         };
-        let wire = &mut Wire {
+        let wire = &mut GuestSide {
             link: &mut self.link,
             route: &self.route,
         };
@@ -104,7 +102,7 @@ impl Rig {
             if first.is_opening() && self.ending.is_none() {
                 self.connection = Some(Connection::from_guest(first, self.isn, self.mss, self.now));
             } else if let Some(reset) = Reset::answering(first) {
-                let _ = reset.send(&mut Wire {
+                let _ = reset.send(&mut GuestSide {
                     link: &mut self.link,
                     route: &self.route,
                 });

@@ -12,6 +12,7 @@ use socket2::{SockRef, Socket, Type};
 
 on_links!(without_descriptors_flows_are_refused_until_some_end: tap Tap, stream Stream, vhost_user VhostUser);
 on_links!(a_vmm_can_return_to_a_daemon_without_descriptors: stream Stream, vhost_user VhostUser);
+on_links!(a_vmm_that_cannot_be_accepted_yet_is_accepted_later: stream Stream, vhost_user VhostUser);
 on_links!(a_flood_of_clients_that_the_guest_ignores_passes: tap Tap, stream Stream);
 
 type Pair = (TcpStream, TcpStream);
@@ -116,11 +117,87 @@ fn a_vmm_can_return_to_a_daemon_without_descriptors(link: Link) {
     pairs.iter().for_each(chat);
 }
 
+pub(crate) fn set_descriptor_limit(pid: i32, soft: usize) {
+    as_user(&format!("prlimit --pid {pid} --nofile={soft}:")).success();
+}
+
+fn a_vmm_that_cannot_be_accepted_yet_is_accepted_later(link: Link) {
+    let mut guest = limited(link, 200, 16, "");
+    let (bystander, connected) = (bystander(&guest), guest.daemon.descriptors());
+    guest.disconnect_vmm();
+    eventually("the VMM is gone", || guest.daemon.descriptors() < connected);
+    let pid = guest.daemon.pid;
+    set_descriptor_limit(pid, 1);
+    let relief = background(move || {
+        pause(1000);
+        set_descriptor_limit(pid, 200);
+    });
+    guest.connect_vmm();
+    chat(&bystander);
+    relief.join();
+}
+
+#[test]
+#[ignore = "needs root, for a lab"]
+fn a_client_that_cannot_even_be_refused_is_accepted_later() {
+    lab(|| {
+        let guest = limited(Link::Tap, 200, 16, "-t 8000");
+        let listener = guest.listen((HOST4, 8000));
+        set_descriptor_limit(guest.daemon.pid, 1);
+        let client = REMOTE.connect((HOST4, 8000)).unwrap();
+        guest.daemon.assert_idle();
+        set_descriptor_limit(guest.daemon.pid, 200);
+        chat(&(client, accept(&listener)));
+    });
+}
+
+#[test]
+#[ignore = "needs root, for a lab"]
+fn the_bypass_leaves_the_last_descriptors_alone() {
+    lab(|| {
+        let guest = limited(Link::Tap, 200, 16, "-t 8000");
+        let connect = |_| HOST.pair_via(("127.0.0.1", 8000), &guest, (HOST4, 8000));
+        let spliced: Vec<_> = (0..12).map(connect).collect();
+        let _rest = fill_with_connections(&guest);
+        // Stalled, each would keep a pipe.
+        let start = |(near, far): &Pair| Transfer::start(near, far, 12 * MIB);
+        let stalled: Vec<_> = spliced.iter().map(start).collect();
+        pause(1500);
+        assert!(guest.daemon.descriptors() <= 200 - 16);
+        stalled.into_iter().for_each(Transfer::finish);
+    });
+}
+
+#[test]
+#[ignore = "needs root, for a lab"]
+fn a_control_groups_cap_lowers_the_limits_and_strangers_get_half_of_the_flows() {
+    lab(|| {
+        sh(&format!(
+            "mount -t tmpfs groups /sys/fs/cgroup; cd /sys/fs/cgroup; mkdir memory
+             echo {} | tee memory.max memory/memory.limit_in_bytes",
+            2 * MIB
+        ));
+        let guest = Guest::pasta("-c control -u 8000");
+        assert_contains(&as_user("passt").stderr, &["at most 1024 flows"]);
+        let server = guest.udp((HOST4, 8000));
+        let stranger = || {
+            let client = REMOTE.udp_to((HOST4, 8000));
+            client.send(b"hello").unwrap();
+            client
+        };
+        let _heard: Vec<_> = (0..512).map(|_| (stranger(), receive(&server))).collect();
+        stranger();
+        assert_silent(&server);
+        assert_eq!(counter("refused_table_full"), 1);
+        bystander(&guest);
+    });
+}
+
 #[test]
 #[ignore = "needs root, for a lab"]
 fn a_full_flow_table_refuses_flows_until_some_expire() {
     lab_within(Duration::from_secs(300), || {
-        let guest = limited(Link::Tap, 200, 128, "-t 8000");
+        let guest = limited(Link::Tap, 200, 256, "-t 8000");
         let (bystander, before) = (bystander(&guest), memory(&guest.daemon));
         let (sprayer, mut ports) = (guest.udp((HOST4, 0)), (1..=u16::MAX).cycle());
         for round in 0.. {
@@ -155,20 +232,21 @@ fn a_full_pool_holds_senders_back_and_loses_nothing() {
     lab_within(Duration::from_secs(300), || {
         // Sockets that take next to nothing, so that first windows land in the pool.
         HOST.sysctl("net.ipv4.tcp_wmem", "4096 16384 16384");
-        let guest = limited(Link::Tap, 4000, 144, "");
+        // The pool gets a quarter of that.
+        let guest = limited(Link::Tap, 4000, 32, "");
         let (bystander, before) = (bystander(&guest), memory(&guest.daemon));
         let (listener, data) = (REMOTE.listen((FAR4, 7000)), noise(UPLOAD));
         SockRef::from(&listener).set_recv_buffer_size(4096).unwrap();
         let mut uploads = Vec::new();
         while counter("dropped_pool_full") == 0 {
-            uploads.extend((0..200).map(|_| {
+            uploads.extend((0..50).map(|_| {
                 let near = guest.connect((FAR4, 7000)).unwrap();
                 SockRef::from(&near).set_send_buffer_size(UPLOAD).unwrap();
                 send_all(&near, &data);
                 (near, accept(&listener))
             }));
         }
-        assert!(memory(&guest.daemon) > 128 << 10);
+        assert!(memory(&guest.daemon) > 8 << 10);
         exchange(bystander, MIB);
 
         for (_, far) in uploads {

@@ -244,6 +244,9 @@ fn with_one_ip_version_off_forwards_use_the_other() {
             assert_refused(REMOTE, off, port);
             assert_fatal(&format!("{option} -t {off}/9000"), &[&off.to_string()]);
         }
+        let guest = without_ipv6(|| Guest::pasta("-t 8003 -u 8003"));
+        assert_forwards(HOST4, 8003, &guest, (HOST4, 8003));
+        without_ipv6(|| assert_fatal("-t ::1/9000", &["::1"]));
         HOST.sysctl("net.ipv6.conf.all.disable_ipv6", "1");
         assert_forwards(HOST4, 8002, &Guest::pasta("-t 8002 -u 8002"), (HOST4, 8002));
         assert_fatal("-t ::1/9000", &["::1"]);
@@ -274,7 +277,10 @@ fn the_hosts_binding_sysctls_make_no_difference() {
 #[ignore = "needs root, for a lab"]
 fn many_clients_of_one_udp_port_each_get_their_own_datagrams_in_order() {
     lab(|| {
-        let guest = Guest::pasta("-u 8000");
+        // The first clients' flows expire while the later ones come.
+        sh("mkdir short; echo 2 | tee short/nf_conntrack_udp_timeout short/nf_conntrack_udp_timeout_stream
+            mount --bind short /proc/sys/net/netfilter");
+        let guest = Guest::pasta("-c control -u 8000");
         let server = guest.udp((HOST4, 8000));
         // Half of them take the loopback bypass.
         let sides = [(REMOTE, HOST4), (HOST, ip("127.0.0.1"))]
@@ -297,7 +303,9 @@ fn many_clients_of_one_udp_port_each_get_their_own_datagrams_in_order() {
             for (number, client) in (0..).zip(group) {
                 (0..3).for_each(|turn| assert_eq!(receive(client).0, [number, turn]));
             }
+            pause(400);
         }
+        assert!(crate::pesto::status()["flows"].as_array().unwrap().len() < clients.len());
     });
 }
 
@@ -357,6 +365,23 @@ fn automatic_forwards_are_the_default_and_are_ready_at_once() {
             &container.udp((HOST4, 8000)),
             100,
         );
+    });
+}
+
+#[test]
+#[ignore = "needs root, for a lab"]
+fn a_port_that_auto_cannot_have_does_not_cost_the_guest_its_flows_again_and_again() {
+    lab(|| {
+        let _rival = HOST.udp(("::1", 5000));
+        let guest = Guest::pasta("-u auto");
+        let (inner, outer) = (guest.udp((HOST4, 5000)), REMOTE.udp((FAR4, 7000)));
+        eventually("a flow outlasts two scans", || {
+            inner.send_to(b"question", (FAR4, 7000)).unwrap();
+            let source = receive(&outer).1;
+            pause(2000);
+            outer.send_to(b"answer", source).unwrap();
+            inner.recv(&mut [0])
+        });
     });
 }
 

@@ -126,23 +126,29 @@ fn outbound_interfaces_carry_the_flows_and_are_the_template() {
 }
 
 fn a_protocol_that_is_off_is_dropped_silently(link: Link) {
-    let (tcp, udp) = (REMOTE.listen((FAR4, 7000)), REMOTE.udp((FAR4, 7000)));
-    let pings = |guest: &Guest| guest.try_sh(&format!("ping -c1 -W1 {FAR4}")).status == 0;
+    for far in FAR {
+        let (tcp, udp) = (REMOTE.listen((far, 7000)), REMOTE.udp((far, 7000)));
+        let pings = |guest: &Guest| guest.try_sh(&format!("ping -c1 -W1 {far}")).status == 0;
 
-    let guest = Guest::start(link, "--no-tcp");
-    let attempt = guest.connect_within((FAR4, 7000), Duration::from_millis(500));
-    assert_eq!(attempt.unwrap_err().kind(), std::io::ErrorKind::TimedOut);
-    assert_silent(&tcp);
-    round_trip(&guest.udp_to((FAR4, 7000)), &udp, 100);
+        let guest = Guest::start(link, "--no-tcp");
+        let attempt = guest.connect_within((far, 7000), Duration::from_millis(500));
+        assert_eq!(attempt.unwrap_err().kind(), std::io::ErrorKind::TimedOut);
+        assert_silent(&tcp);
+        round_trip(&guest.udp_to((far, 7000)), &udp, 100);
 
-    let guest = Guest::start(link, "--no-udp");
-    let client = guest.udp_to((FAR4, 7000));
-    client.send(b"anyone?").unwrap();
-    assert_silent(&udp);
-    assert_silent(&client);
-    assert!(pings(&guest));
+        let guest = Guest::start(link, "--no-udp");
+        let client = guest.udp_to((far, 7000));
+        client.send(b"anyone?").unwrap();
+        assert_silent(&udp);
+        assert_silent(&client);
+        assert!(pings(&guest));
 
-    let guest = Guest::start(link, "--no-icmp");
-    assert!(!pings(&guest));
-    chat(&(guest.connect((FAR4, 7000)).unwrap(), accept(&tcp)));
+        let guest = Guest::start(link, "--no-icmp");
+        // This option ends neighbour discovery too.
+        guest.ip(&format!(
+            "neighbour replace {GATEWAY6} lladdr 9a:55:9a:55:9a:55 dev eth0"
+        ));
+        assert!(!pings(&guest));
+        chat(&(guest.connect((far, 7000)).unwrap(), accept(&tcp)));
+    }
 }

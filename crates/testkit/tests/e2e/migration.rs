@@ -3,6 +3,7 @@
 use std::io::{Read, Write};
 use std::net::{IpAddr, Shutdown, TcpStream};
 use std::rc::Rc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::Duration;
 
 use passt_testkit::vmm::BackEnd;
@@ -102,14 +103,54 @@ fn connections_move_with_full_queues() {
     });
 }
 
+/// Keeps checked data flowing both ways, and ends with a whole exchange.
+fn exchange_until((near, far): Ends, is_over: &AtomicBool) {
+    let data = &noise(4 * MIB);
+    let round = |mut source: &TcpStream, mut sink: &TcpStream| {
+        std::thread::scope(|scope| {
+            scope.spawn(move || source.write_all(data).unwrap());
+            let mut got = vec![0; data.len()];
+            sink.read_exact(&mut got).unwrap();
+            assert_same(&got, data);
+        });
+    };
+    std::thread::scope(|scope| {
+        for (source, sink) in [(&near, &far), (&far, &near)] {
+            scope.spawn(move || {
+                while !is_over.load(Relaxed) {
+                    round(source, sink);
+                }
+            });
+        }
+    });
+    exchange((near, far), MIB);
+}
+
+/// The connections are quiet: a source that still sends would put the target's clock behind.
+#[test]
+#[ignore = "needs root, for a lab"]
+fn timestamps_go_on_from_where_they_were() {
+    lab(|| {
+        let mut vm = Move::prepare("");
+        let all: Vec<_> = (0..16)
+            .map(|index| vm.connect(FAR[index % 2], 7000))
+            .collect();
+        pause(500);
+        vm.run();
+        all.iter().for_each(chat);
+        assert_eq!(REMOTE.counter("TcpExtPAWSEstab"), 0);
+    });
+}
+
 #[test]
 #[ignore = "needs root, for a lab"]
 fn connections_move_in_full_flight_while_packets_still_reach_the_source() {
     lab(|| {
         let mut vm = Move::prepare("--one-off --mtu 1500");
+        static IS_OVER: AtomicBool = AtomicBool::new(false);
         let exchanges = FAR.map(|far| {
             let ends = vm.connect(far, 7000);
-            background(|| exchange(ends, 64 * MIB))
+            background(|| exchange_until(ends, &IS_OVER))
         });
         eventually("data flows both ways", || {
             [REMOTE, &vm.guest]
@@ -117,14 +158,14 @@ fn connections_move_in_full_flight_while_packets_still_reach_the_source() {
                 .all(|net| net.counter("IpExtInOctets") > MIB as u64)
         });
         drop(vm.transfer_state());
-        assert!(!exchanges.iter().all(Task::is_finished));
+
         vm.guest.vmm().resume();
         pause(500);
         assert!(vm.guest.daemon.is_alive(), "--one-off ended the source");
         vm.second.take_addresses();
+        IS_OVER.store(true, Relaxed);
         exchanges.into_iter().for_each(Task::join);
         vm.assert_no_resets();
-        assert_eq!(REMOTE.counter("TcpExtPAWSEstab"), 0);
     });
 }
 

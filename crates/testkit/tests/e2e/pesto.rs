@@ -47,6 +47,10 @@ fn rules_change_while_flows_carry_on(link: Link) {
     let (client, server) = (REMOTE.udp_to((HOST6, 8001)), guest.udp((HOST6, 81)));
     round_trip(&client, &server, 100);
 
+    pesto("-D -u [::]/8001:81").success();
+    let flows = status()["flows"].to_string().to_lowercase();
+    assert!(flows.contains("tcp") && !flows.contains("udp"), "{flows}");
+
     // The same port, under a rule that conflicts with the old one.
     pesto("-D -t 0.0.0.0/8001:81 -A -t 8001:82").success();
     chat(&REMOTE.pair_via((HOST6, 8001), &guest, (HOST6, 82)));

@@ -20,7 +20,7 @@ on_every_link!(
     a_reset_is_passed_on_both_ways,
     stalled_readers_cost_no_cpu_and_can_resume,
     urgent_data_keeps_its_place_in_the_stream,
-    keep_alives_are_answered,
+    keep_alives_are_answered_and_passed_on,
     exiting_delivers_what_was_acknowledged_or_resets,
 );
 
@@ -215,7 +215,7 @@ fn urgent_data_keeps_its_place_in_the_stream(link: Link) {
     }
 }
 
-fn keep_alives_are_answered(link: Link) {
+fn keep_alives_are_answered_and_passed_on(link: Link) {
     let guest = Guest::start(link, "");
     let second = Duration::from_secs(1);
     let impatient = TcpKeepalive::new()
@@ -229,5 +229,45 @@ fn keep_alives_are_answered(link: Link) {
     eventually("each has sent two", || {
         guest.counter("TcpExtTCPKeepAlive") >= 4
     });
+    eventually("the host's sockets keep alive too", || {
+        HOST.sh("ss -Htno dport = 7000")
+            .matches("keepalive")
+            .count()
+            == 2
+    });
     pairs.iter().for_each(chat);
+}
+
+/// The peer's acknowledgements are lost, so a write that waited for one would never leave.
+#[test]
+#[ignore = "needs root, for a lab"]
+fn small_writes_are_not_held_back() {
+    lab(|| {
+        let guest = Guest::pasta("-t 7000");
+        let (client, server) = REMOTE.pair(&guest, (HOST4, 7000));
+        let (spliced, inner) = HOST.pair_via(("127.0.0.1", 7000), &guest, (HOST4, 7000));
+        let pairs = [
+            guest.pair(REMOTE, (FAR4, 7001)),
+            (server, client),
+            (inner, spliced),
+        ];
+        let lose = |net: &Net, which| {
+            net.sh(&format!(
+                "nft 'table inet loss {{ chain acks {{ type filter hook output priority 0; {which} drop; }}; }}'"
+            ))
+        };
+        lose(REMOTE, "meta l4proto tcp");
+        lose(HOST, "oif lo tcp dport 7000");
+        for (source, _) in &pairs {
+            source.set_nodelay(true).unwrap();
+        }
+        for byte in [b"a", b"b", b"c"] {
+            for (source, sink) in &pairs {
+                Write::write_all(&mut &*source, byte).unwrap();
+                let mut got = [0];
+                Read::read_exact(&mut &*sink, &mut got).unwrap();
+                assert_eq!(&got, byte);
+            }
+        }
+    });
 }

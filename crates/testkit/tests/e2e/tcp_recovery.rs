@@ -69,6 +69,29 @@ fn survives_a_slow_and_lossy_uplink(link: Link) {
     }
 }
 
+/// A window that kept the host's send buffer from growing would leave it at its first size.
+#[test]
+#[ignore = "needs root, for a lab"]
+fn an_upload_over_a_long_path_grows_the_hosts_buffer_and_is_not_repeated() {
+    lab(|| {
+        let _wire = impair_uplink(Impairment::round_trip(Duration::from_millis(200)));
+        let guest = Guest::pasta("");
+        guest.sysctl("net.ipv4.tcp_early_retrans", "0");
+        guest.ip(&format!("route add {FAR4} via {GATEWAY4} rto_min 5s"));
+        let (near, far) = guest.pair(REMOTE, (FAR4, 7000));
+        transfer(&near, &far, 16 * MIB);
+        let memory = HOST.sh("ss -Htnm dport = 7000 | grep -o 'tb[0-9]*' | tr -d tb");
+        assert!(
+            memory.trim().parse::<usize>().unwrap() >= 2 * MIB,
+            "{memory}"
+        );
+        assert_eq!(
+            guest.counter("TcpRetransSegs"),
+            guest.counter("TcpExtTCPSynRetrans")
+        );
+    });
+}
+
 fn a_repeated_syn_makes_one_connection(link: Link) {
     let wire = impair_uplink(Impairment::default());
     let guest = Guest::start(link, "");

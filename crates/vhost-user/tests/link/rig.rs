@@ -128,11 +128,7 @@ impl Rig {
         frame_payload: usize,
         total_payload: usize,
     ) -> Result<Vec<Vec<u8>>, Full> {
-        let shape = Shape {
-            header_len: BURST_HEADER,
-            frame_payload,
-            total_payload,
-        };
+        let shape = Shape::new(BURST_HEADER, frame_payload, total_payload);
         let mut source = Source {
             data,
             sealed: Vec::new(),

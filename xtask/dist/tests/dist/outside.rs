@@ -35,8 +35,14 @@ fn build() -> xshell::Result<PathBuf> {
     let outside = sh.create_temp_dir()?;
     sh.change_dir(outside.path());
     for (name, ours, others) in PROJECTS {
-        let example = format!("{WORKSPACE}/crates/{}/examples/{name}.rs", ours[0]);
-        sh.write_file(format!("{name}/src/main.rs"), sh.read_file(example)?)?;
+        let example = format!("{WORKSPACE}/crates/{}/examples/{name}", ours[0]);
+        let source = sh.create_dir(format!("{name}/src"))?;
+        match sh.read_dir(&example) {
+            Ok(files) => files
+                .iter()
+                .try_for_each(|file| sh.copy_file(file, &source))?,
+            Err(_) => sh.copy_file(example + ".rs", source.join("main.rs"))?,
+        }
         let ours: String = ours
             .iter()
             .map(|name| format!("passt-{name}.path = '{WORKSPACE}/crates/{name}'\n"))

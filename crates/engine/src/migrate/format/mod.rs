@@ -170,19 +170,9 @@ record!(Snapshot from default {
     receive_next, receive_window, receive_scale, receive_mss, held, guest_closed, shut_down,
     send_first, in_flight, send_window, send_scale, send_mss, sack, peer_closed, peer_close_acked
 });
-record!(TcpImage {
-    send_first,
-    unacknowledged,
-    unsent,
-    fin,
-    receive_next,
-    unread,
-    peer_closed,
-    mss,
-    scales,
-    sack,
-    timestamp,
-    window
+record!(TcpImage from default {
+    send_first, unacknowledged, unsent, fin, receive_next, unread, peer_closed, mss, scales, sack,
+    timestamp, window
 });
 
 const DIRECTIONS: [Direction; 2] = [Direction::Inbound, Direction::Outbound];

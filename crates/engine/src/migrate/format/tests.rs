@@ -21,20 +21,17 @@ fn sample() -> (GuestRecord, Vec<FlowRecord>) {
     let mut other = snapshot.clone();
     (snapshot.held, snapshot.guest_closed, snapshot.sack) = (b"held".into(), true, true);
     (other.guest_closed, other.shut_down, other.peer_closed) = (true, true, true);
-    let image = TcpImage {
-        send_first: 5000,
-        unacknowledged: b"sent".into(),
-        unsent: b"unsent".into(),
-        fin: Fin::Unsent,
-        receive_next: 6000,
-        unread: b"unread".into(),
-        peer_closed: false,
-        mss: 1448,
-        scales: Some([10, 8]),
-        sack: true,
-        timestamp: Some(123_456),
-        window: [5990, 30_000, 40_000, 50_000, 5995],
-    };
+    let mut image = TcpImage::default();
+    image.send_first = 5000;
+    image.unacknowledged = b"sent".into();
+    image.unsent = b"unsent".into();
+    image.receive_next = 6000;
+    image.unread = b"unread".into();
+    image.mss = 1448;
+    image.scales = Some([10, 8]);
+    image.sack = true;
+    image.timestamp = Some(123_456);
+    image.window = [5990, 30_000, 40_000, 50_000, 5995];
     let (local, peer) = (endpoint("192.0.2.3:50000"), endpoint("198.51.100.1:443"));
     let moved = FlowRecord {
         direction: Direction::Outbound,
