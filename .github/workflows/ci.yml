@@ -23,12 +23,22 @@ jobs:
           init-shell: none
       - run: cargo xtask test
 
+  lint:
+    runs-on: ubuntu-24.04
+    timeout-minutes: 15
+    steps:
+      - uses: actions/checkout@v4
+      - run: cargo fmt --all --check
+      - run: cargo clippy --locked --workspace --all-targets -- --deny warnings
+      - run: rustup target add aarch64-unknown-linux-gnu
+      - run: cargo clippy --locked --workspace --target aarch64-unknown-linux-gnu -- --deny warnings
+
   package:
     runs-on: ubuntu-24.04
     timeout-minutes: 15
     steps:
       - uses: actions/checkout@v4
-      - run: cargo package --workspace --exclude={xtask,passt-dist,passt-benches,passt-testkit}
+      - run: cargo package --workspace
       - run: cargo xtask dist
 
   minimum-rust:

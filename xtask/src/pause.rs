@@ -15,7 +15,7 @@ pub(crate) fn measure(folder: &Path) -> Result<()> {
     passt_testkit::move_into_lab(folder, Duration::from_secs(600));
     // Upstream's package may come without the helper. Ours speaks the same protocol.
     let helper = Some(Path::new(BIN).join("passt-repair")).filter(|helper| helper.exists());
-    let helper: PathBuf = helper.unwrap_or(std::env::current_exe()?.with_file_name("passt-repair"));
+    let helper: PathBuf = helper.unwrap_or(crate::run::output_folder("dev")?.join("passt-repair"));
     let second = SecondHost::build();
     let mut ports = 7000..;
     for connections in CONNECTIONS {

@@ -90,7 +90,7 @@ pub(crate) fn output_folder(profile: &str) -> Result<PathBuf> {
     let ourselves = env::current_exe()?;
     let target = ourselves
         .ancestors()
-        .nth(2)
+        .nth(3)
         .context("xtask is not in a target folder")?;
     Ok(target.join(if profile == "dev" { "debug" } else { profile }))
 }

@@ -13,6 +13,7 @@
 //! | [`Namespace`] | Gives a container what the plan says | rtnetlink |
 //! | [`ResolvConf`], [`Follower`] | Resolvers and search list, and their changes | inotify |
 //! | [`Scanner`] | Which ports have a listener | sock_diag |
+//! | [`ephemeral_ports`], [`udp_timeouts`], [`memory_limit`] | Settings that limits follow | `/proc`, `/sys` |
 //!
 //! Each `open` binds its value to the calling thread's network namespace. The
 //! value can then be used from any other, and without a file system. Only a
