@@ -30,6 +30,8 @@ jobs:
       - uses: actions/checkout@v4
       - run: cargo fmt --all --check
       - run: cargo clippy --locked --workspace --all-targets -- --deny warnings
+      - run: cargo build --locked --manifest-path fuzz/Cargo.toml
+      - run: RUSTDOCFLAGS="--deny warnings" cargo doc --locked --workspace --no-deps
       - run: rustup target add aarch64-unknown-linux-gnu
       - run: cargo clippy --locked --workspace --target aarch64-unknown-linux-gnu -- --deny warnings
 

@@ -267,6 +267,9 @@ pub fn turn(link: &mut dyn Link, poller: &mut Poller, mut take: impl FnMut(Bytes
     let events = poller.wait(Some(Duration::ZERO)).unwrap();
     let woke = events.len() > 0;
     events.for_each(|event| link.on_ready(event.token, event.ready));
+    if link.deadline().is_some() {
+        link.on_timer();
+    }
     let has_more = link.receive(&mut |batch| batch.iter().for_each(|(frame, _)| take(frame)));
     link.flush();
     woke || has_more

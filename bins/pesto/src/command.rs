@@ -93,7 +93,8 @@ pub(crate) fn command() -> Command {
         .arg(arg!(-s --show "List the rules before and after the change"))
         .arg(
             arg!(--status "Show the configuration, rules, flows and counters")
-                .conflicts_with_all(CHANGING),
+                .conflicts_with_all(CHANGING)
+                .conflicts_with("show"),
         )
         .arg(arg!(--json "Print the status as one JSON object").requires("status"))
 }

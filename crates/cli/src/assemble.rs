@@ -59,8 +59,7 @@ pub(crate) fn assemble(
         let description = Description {
             mode: options.mode,
             capabilities: forwards.inbound.capabilities(),
-            configuration: summary::facts(options, &plan, &config),
-            policy: config.policy.clone(),
+            templates: plan.templates.clone(),
         };
         Control::new(listener, &engine, description)
     });

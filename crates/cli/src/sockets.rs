@@ -1,8 +1,9 @@
 //! Sockets in the guest's namespace, for the loopback bypass.
 
 use std::io;
-use std::os::fd::OwnedFd;
+use std::os::fd::{AsRawFd, OwnedFd};
 
+use nix::sys::resource::{Resource, getrlimit};
 use passt_engine::GuestSockets;
 use passt_inany::{Family, PerFamily};
 use passt_linux::{Socket, SocketKind};
@@ -11,6 +12,8 @@ use passt_sandbox::Resident;
 
 /// Waking the thread costs as much as several sockets, so it makes this many at a time.
 const BATCH: usize = 16;
+/// None is stocked this near the limit on descriptors, where the engine would refuse it.
+const MARGIN: u64 = 64;
 
 /// Unused sockets, refilled by the thread in the namespace.
 pub(crate) struct Stock {
@@ -40,7 +43,13 @@ impl GuestSockets for Stock {
             return Ok(socket);
         }
         let make = move || Socket::new(family, kind).map(OwnedFd::from);
-        let batch = move || (make(), (1..BATCH).map_while(|_| make().ok()).collect());
+        let (limit, _) = getrlimit(Resource::RLIMIT_NOFILE)?;
+        let spare = move |_| {
+            make()
+                .ok()
+                .filter(|fd| fd.as_raw_fd() as u64 + MARGIN < limit)
+        };
+        let batch = move || (make(), (1..BATCH).map_while(spare).collect());
         let (first, rest) = self.resident.run(batch)?;
         *stock = rest;
         first

@@ -3,13 +3,13 @@
 use std::fmt::Display;
 
 use passt_engine::Config;
-use passt_host::Plan;
-use passt_inany::{Addr, Family};
+use passt_host::{Interface, Plan};
+use passt_inany::{Addr, Family, PerFamily};
 use passt_rules::{Forward, ForwardTable, Protocol};
 use tracing::{Level, event_enabled, info};
 
 use crate::forwards::Forwards;
-use crate::options::Options;
+use crate::options::{Mode, Options};
 
 /// A longer list of rules is cut short.
 const MAX_RULES: usize = 16;
@@ -45,8 +45,8 @@ pub(crate) fn log(options: &Options, plan: &Plan, config: &Config, forwards: &Fo
     log_rules("Forwarded to the host's loopback", &forwards.outbound);
     line("Outbound rules", &list(config.policy.rules()));
     if config.max_held < Config::default().max_held {
-        let (flows, held) = (config.max_flows, config.max_held >> 20);
-        info!("Memory is capped: at most {flows} flows, and {held} MiB of waiting data");
+        let (flows, held) = (config.max_flows, config.max_held >> 10);
+        info!("Memory is capped: at most {flows} flows, and {held} KiB of waiting data");
     }
     if !options.traffic.isolate {
         let loopback = list(aliases.iter().filter_map(|aliases| aliases.host_loopback));
@@ -110,25 +110,19 @@ fn log_rules(label: &str, table: &ForwardTable) {
     }
 }
 
-/// The configuration at start-up, by name.
+/// The configuration, by name.
 pub(crate) fn facts(
-    options: &Options,
-    plan: &Plan,
+    mode: Mode,
+    templates: &PerFamily<Option<Interface>>,
     config: &Config,
 ) -> Vec<(&'static str, String)> {
     let [v4, v6] = Family::ALL.map(|family| config.translation.aliases[family]);
     let both = |v4: Option<Addr>, v6: Option<Addr>| list(v4.into_iter().chain(v6));
-    let address = |family| list(plan.networks[family].map(|network| network.address));
-    let gateway = |family| list(plan.networks[family].and_then(|network| network.gateway));
-    let template = |family| {
-        list(
-            plan.templates[family]
-                .as_ref()
-                .map(|template| &template.name),
-        )
-    };
-    let mut facts = vec![
-        ("program", options.mode.to_string()),
+    let address = |family| list(config.guest.families[family].map(|network| network.address));
+    let gateway = |family| list(config.guest.families[family].and_then(|network| network.gateway));
+    let template = |family| list(templates[family].as_ref().map(|template| &template.name));
+    vec![
+        ("program", mode.to_string()),
         ("version", env!("CARGO_PKG_VERSION").to_owned()),
         ("guest_address_v4", address(Family::V4)),
         ("guest_address_v6", address(Family::V6)),
@@ -147,7 +141,5 @@ pub(crate) fn facts(
             both(v4.host_loopback, v6.host_loopback),
         ),
         ("map_guest_addr", both(v4.host_address, v6.host_address)),
-    ];
-    facts.retain(|(_, value)| !value.is_empty());
-    facts
+    ]
 }

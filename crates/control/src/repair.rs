@@ -11,8 +11,6 @@ use std::time::{Duration, Instant};
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 use nix::sys::socket::{ControlMessage, MsgFlags, sendmsg};
 
-/// The most descriptors that Linux passes in one message.
-const MAX_SOCKETS: usize = 253;
 /// How long the helper may take over one request.
 const PATIENCE: Duration = Duration::from_secs(1);
 
@@ -78,7 +76,7 @@ impl Repair {
     pub fn set(&mut self, mode: RepairMode, sockets: &[BorrowedFd<'_>]) -> io::Result<()> {
         let helper = self.helper.take().ok_or(ErrorKind::NotConnected)?;
         sockets
-            .chunks(MAX_SOCKETS)
+            .chunks(passt_linux::MAX_FDS)
             .try_for_each(|batch| request(&helper, mode, batch))?;
         self.helper = Some(helper);
         Ok(())

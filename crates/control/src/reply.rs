@@ -30,14 +30,25 @@ impl Reply {
         Ok(())
     }
 
-    /// The next line, or `None` once the server has closed the connection.
+    /// The next line of a kind that we know, or `None` once the server has closed the connection.
     pub(crate) fn read(server: &mut impl BufRead) -> Result<Option<Self>, Error> {
-        let mut line = Vec::new();
-        match server.take(MAX_LINE).read_until(b'\n', &mut line) {
-            Err(error) if error.kind() != ErrorKind::ConnectionReset => Err(error.into()),
-            _ if line.is_empty() => Ok(None),
-            _ if !line.ends_with(b"\n") => Err(Error::CutShort),
-            _ => serde_json::from_slice(&line).map_err(|_| Error::Protocol("an unknown reply")),
+        while let Some(line) = read_line(server)? {
+            match serde_json::from_slice(&line) {
+                // A later release may send more.
+                Err(error) if error.to_string().starts_with("unknown variant") => {}
+                reply => return reply.or(Err(Error::Protocol("a malformed reply"))),
+            }
         }
+        Ok(None)
+    }
+}
+
+fn read_line(server: &mut impl BufRead) -> Result<Option<Vec<u8>>, Error> {
+    let mut line = Vec::new();
+    match server.take(MAX_LINE).read_until(b'\n', &mut line) {
+        Err(error) if error.kind() != ErrorKind::ConnectionReset => Err(error.into()),
+        _ if line.is_empty() => Ok(None),
+        _ if !line.ends_with(b"\n") => Err(Error::CutShort),
+        _ => Ok(Some(line)),
     }
 }

@@ -23,6 +23,7 @@ enum DirectionName {
 }
 
 /// One live flow. For ICMP, ports are echo identifiers.
+// A new field needs `serde(default)`: the server may be older than pesto.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Flow {
@@ -38,8 +39,10 @@ pub struct Flow {
     pub guest_peer: SocketAddr,
     /// Our socket on the host, if its address is known.
     pub host: Option<SocketAddr>,
-    /// The other end, as the host sees it.
-    pub host_peer: SocketAddr,
+    /// The other end, as the host sees it, if there is one yet.
+    pub host_peer: Option<SocketAddr>,
+    /// It joins two loopback sockets, past the link.
+    pub spliced: bool,
     /// A word such as `established`.
     pub state: String,
     /// Whole seconds since it began.
@@ -51,7 +54,7 @@ pub struct Flow {
 }
 
 impl Flow {
-    /// A new flow whose peer is the same on the host, and that has carried nothing.
+    /// A new flow that has no socket yet.
     pub fn new(
         protocol: Protocol,
         direction: Direction,
@@ -64,7 +67,8 @@ impl Flow {
             guest,
             guest_peer: peer,
             host: None,
-            host_peer: peer,
+            host_peer: None,
+            spliced: false,
             state: String::new(),
             age_seconds: 0,
             bytes_from_guest: 0,
@@ -79,13 +83,14 @@ impl fmt::Display for Flow {
             Direction::Inbound => "<-",
             Direction::Outbound => "->",
         };
-        let host = self.host.map_or("*".into(), |addr| addr.to_string());
+        let [host, host_peer] =
+            [self.host, self.host_peer].map(|end| end.map_or("*".into(), |addr| addr.to_string()));
         write!(
             f,
             "{:4} guest {} {arrow} {}",
             self.protocol, self.guest, self.guest_peer
         )?;
-        write!(f, "  host {host} {arrow} {}", self.host_peer)?;
+        write!(f, "  host {host} {arrow} {host_peer}")?;
         write!(f, "  {}, {} s, ", self.state, self.age_seconds)?;
         write!(
             f,
@@ -133,6 +138,6 @@ fn columns(values: &BTreeMap<String, impl fmt::Display>) -> Vec<String> {
     let width = values.keys().map(String::len).max().unwrap_or(0);
     values
         .iter()
-        .map(|(name, value)| format!("{name:width$}  {value}"))
+        .map(|(name, value)| format!("{name:width$}  {value}").trim_end().into())
         .collect()
 }

@@ -49,6 +49,9 @@ impl Config {
     pub fn fit_into(&mut self, bytes: usize) {
         // A flow takes a third of this, and up to twice that while the table grows.
         const PER_FLOW: usize = 2048;
+        // The buffers whose limits are fixed.
+        const FIXED: usize = 10 << 20;
+        let bytes = bytes.saturating_sub(FIXED).max(2 << 20);
         self.max_flows = self.max_flows.min(bytes / PER_FLOW);
         self.max_held = self.max_held.min(bytes / 4);
     }

@@ -24,7 +24,10 @@ impl Engine {
         while self.turn(Some(until)).is_ok() {
             while self.next_event().is_some() {}
             let (now, latest) = (self.state.now, self.state.counters.traffic());
-            let holds = self.state.pool.held() > 0 || self.state.pipes.hold_data();
+            let holds = self.state.pool.held() > 0
+                || self.state.flows.iter().any(
+                    |(_, flow)| matches!(&flow.kind, Kind::Splice(splice) if splice.holds_data()),
+                );
             let has_moved = std::mem::replace(&mut traffic, latest) != latest;
             if holds && !has_held {
                 // Removing rules cannot fail.

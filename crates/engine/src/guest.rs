@@ -10,7 +10,7 @@ use crate::Config;
 use crate::flow::Key;
 
 /// The most host neighbours whose MAC address is passed on. Others get ours.
-const MAX_NEIGHBOURS: usize = 4096;
+const MAX_NEIGHBOURS: usize = 1024;
 
 #[derive(Debug)]
 pub(crate) struct Guest {

@@ -5,7 +5,10 @@ use std::os::fd::{AsFd, AsRawFd};
 
 use nix::sys::resource::{Resource, getrlimit};
 
-const RESERVED: u64 = 16;
+/// The descriptors that flows leave.
+const BEYOND_FLOWS: u64 = 16;
+/// The descriptors that listeners leave.
+pub(crate) const BEYOND_LISTENERS: u64 = 64;
 
 #[derive(Debug, Default)]
 pub(crate) struct Headroom {
@@ -16,7 +19,16 @@ pub(crate) struct Headroom {
 impl Headroom {
     /// Fails if `new` is one of the last descriptors. The kernel hands out the lowest.
     pub(crate) fn check(&mut self, new: &impl AsFd) -> io::Result<()> {
-        let needed = new.as_fd().as_raw_fd() as u64 + RESERVED;
+        self.leave(BEYOND_FLOWS, new)
+    }
+
+    /// The same for a listener.
+    pub(crate) fn check_listener(&mut self, new: &impl AsFd) -> io::Result<()> {
+        self.leave(BEYOND_LISTENERS, new)
+    }
+
+    fn leave(&mut self, reserved: u64, new: &impl AsFd) -> io::Result<()> {
+        let needed = new.as_fd().as_raw_fd() as u64 + reserved;
         if needed >= self.limit {
             (self.limit, _) = getrlimit(Resource::RLIMIT_NOFILE)?;
         }

@@ -15,6 +15,8 @@ use crate::icmp;
 use crate::state::State;
 use crate::udp::Datagrams;
 
+/// The most datagrams in one frame, as in Linux. It bounds the work that a frame can cause.
+const MAX_SEGMENTS: usize = 128;
 /// The ICMPv6 types of neighbour discovery.
 const NDP_TYPES: std::ops::RangeInclusive<u8> = 133..=137;
 const DHCP_PORT: u16 = 67;
@@ -237,6 +239,11 @@ impl State {
             Port(header.destination_port()),
         )?;
         let (len, segment) = match (offload.gso(), usize::from(header.length())) {
+            (Some(Gso::Udp(segment)), _)
+                if packet.payload.len() > UDP_HEADER + MAX_SEGMENTS * usize::from(segment) =>
+            {
+                return Err(Counter::Malformed);
+            }
             (Some(Gso::Udp(segment)), _) => (packet.payload.len(), segment.into()),
             (_, len) if (UDP_HEADER..=packet.payload.len()).contains(&len) => {
                 (len, len - UDP_HEADER)

@@ -25,6 +25,9 @@
 //! run inside another event loop instead, wait until the engine's descriptor is
 //! readable or [`Engine::next_deadline`] comes, and call `turn` with the present time.
 //!
+//! Give [`Engine::set_host`] a view of the host, such as `passt-host` keeps. Without one, DNS
+//! forwarding has no resolvers, and the rules `host` and `lan` miss the host's public addresses.
+//!
 //! End with [`Engine::finish`]: dropping an engine loses the data that it holds.
 //!
 //! The engine has no global state, starts no thread and opens no file. The process
@@ -66,6 +69,7 @@ mod ports;
 mod resolvers;
 mod routing;
 mod schedule;
+mod settings;
 mod sockets;
 mod splice;
 mod state;

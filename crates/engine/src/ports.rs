@@ -173,7 +173,7 @@ fn prepare_for_datagrams(socket: &Socket, protocol: Protocol, local: Addr) -> io
             // Unlike an IPv4 socket, a dual-stack one starts out deaf to IPv4 groups.
             socket.enable(libc::SOL_IP, libc::IP_MULTICAST_ALL)?;
         }
-        socket.set_option(libc::SOL_SOCKET, libc::SO_RCVBUF, &RECEIVE_BUFFER)?;
+        socket.set_option(libc::SOL_SOCKET, libc::SO_RCVBUF, RECEIVE_BUFFER)?;
         // Without it, which is before Linux 5.0, datagrams come one by one.
         let _ = socket.enable(libc::SOL_UDP, libc::UDP_GRO);
     }

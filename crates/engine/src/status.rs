@@ -6,6 +6,7 @@ use passt_flow::FlowId;
 use passt_inany::Endpoint;
 use passt_rules::{Direction, Protocol};
 
+use crate::Engine;
 use crate::flow::{Flow, Kind, Place};
 use crate::state::State;
 
@@ -37,6 +38,26 @@ pub struct FlowStatus {
     pub bytes_from_guest: u64,
     /// The payload bytes that the guest was sent.
     pub bytes_to_guest: u64,
+}
+
+impl Engine {
+    /// Totals since the start, by name. Names are only ever added.
+    pub fn counters(&self) -> impl Iterator<Item = (&'static str, u64)> + use<> {
+        let state = &self.state;
+        let kept_elsewhere = [
+            ("dropped_link_full", state.outbox.dropped),
+            ("dropped_pool_full", state.pool.refusals()),
+        ];
+        state.counters.iter().chain(kept_elsewhere)
+    }
+
+    /// The live flows. To go on after other turns, pass the last one's id as `after`.
+    pub fn flows(&self, after: Option<FlowId>) -> impl Iterator<Item = FlowStatus> {
+        self.state
+            .flows
+            .iter_after(after)
+            .map(|(id, flow)| self.state.status(id, flow))
+    }
 }
 
 impl State {

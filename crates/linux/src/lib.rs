@@ -37,7 +37,7 @@ pub use datagram::{Envelope, IcmpError, Inbox, Received};
 pub use io::{MAX_SPANS, random_bytes, write_spans};
 pub use poll::{Event, Interest, Poller, Watcher, has_hung_up};
 pub use repair::{Fin, TcpImage};
-pub use rights::recv_with_fds;
+pub use rights::{MAX_FDS, recv_with_fds};
 pub use socket::{Socket, SocketKind};
 pub use span::{Span, SpanMut};
 pub use tun::{open_tap, set_tap_offloads};

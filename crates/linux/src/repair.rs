@@ -95,8 +95,8 @@ impl Socket {
     pub fn set_deaf(&self, peer: Family, deaf: bool) -> io::Result<()> {
         let least: c_int = if deaf { 255 } else { 0 };
         match peer {
-            Family::V4 => self.set_option(libc::IPPROTO_IP, libc::IP_MINTTL, &least),
-            Family::V6 => self.set_option(libc::IPPROTO_IPV6, libc::IPV6_MINHOPCOUNT, &least),
+            Family::V4 => self.set_option_to(libc::IPPROTO_IP, libc::IP_MINTTL, &least),
+            Family::V6 => self.set_option_to(libc::IPPROTO_IPV6, libc::IPV6_MINHOPCOUNT, &least),
         }
     }
 
@@ -142,8 +142,10 @@ impl Socket {
 
     fn peek_unread(&self) -> io::Result<Vec<u8>> {
         let (mut unread, mut done) = (vec![0; self.unread()?], 0);
-        let has_offset =
-            !unread.is_empty() && self.set_option(SOL_SOCKET, libc::SO_PEEK_OFF, &0).is_ok();
+        let has_offset = !unread.is_empty()
+            && self
+                .set_option_to(SOL_SOCKET, libc::SO_PEEK_OFF, &0)
+                .is_ok();
         // A peek stops at urgent data.
         while done < unread.len() {
             match self.peek(&[(&mut unread[done..]).into()])? {
@@ -201,11 +203,11 @@ impl Socket {
             (RECEIVE_QUEUE, receive_first),
         ] {
             self.select_queue(queue)?
-                .set_option(IPPROTO_TCP, libc::TCP_QUEUE_SEQ, &first)?;
+                .set_option_to(IPPROTO_TCP, libc::TCP_QUEUE_SEQ, &first)?;
         }
         // Without this, the kernel would stay with segments of 536 bytes.
         let mss = c_int::from(image.mss.clamp(*USER_MSS.start(), *USER_MSS.end()));
-        self.set_option(IPPROTO_TCP, libc::TCP_MAXSEG, &mss)?;
+        self.set_option_to(IPPROTO_TCP, libc::TCP_MAXSEG, &mss)?;
         self.bind(local, scope)?;
         self.connect(peer, scope)?;
         self.restore_options(image)?;
@@ -214,7 +216,7 @@ impl Socket {
             self.grow_receive_buffer(image.unread.len())?;
             self.fill_queue(&image.unread)?;
         }
-        self.set_option(IPPROTO_TCP, libc::TCP_REPAIR_WINDOW, &image.window)?;
+        self.set_option_to(IPPROTO_TCP, libc::TCP_REPAIR_WINDOW, &image.window)?;
         if image.peer_closed {
             shutdown(self.raw(), Shutdown::Read)?;
         }
@@ -238,9 +240,9 @@ impl Socket {
             image.timestamp.map(|_| [OPTION_TIMESTAMPS, 0]),
         ];
         let options: Vec<_> = options.into_iter().flatten().collect();
-        self.set_option(IPPROTO_TCP, libc::TCP_REPAIR_OPTIONS, options.as_slice())?;
+        self.set_option_to(IPPROTO_TCP, libc::TCP_REPAIR_OPTIONS, options.as_slice())?;
         image.timestamp.map_or(Ok(()), |now| {
-            self.set_option(IPPROTO_TCP, libc::TCP_TIMESTAMP, &now)
+            self.set_option_to(IPPROTO_TCP, libc::TCP_TIMESTAMP, &now)
         })
     }
 
@@ -250,20 +252,20 @@ impl Socket {
         let marks = [2 * len as c_int, 1];
         marks
             .iter()
-            .try_for_each(|mark| self.set_option(SOL_SOCKET, libc::SO_RCVLOWAT, mark))
+            .try_for_each(|mark| self.set_option_to(SOL_SOCKET, libc::SO_RCVLOWAT, mark))
     }
 
     fn grow_send_buffer(&self, len: usize) -> io::Result<()> {
         if len > 0 && self.send_space()? < 2 * len {
-            self.set_option(SOL_SOCKET, libc::SO_SNDBUF, &(len as c_int))?;
+            self.set_option_to(SOL_SOCKET, libc::SO_SNDBUF, &(len as c_int))?;
             // Let the kernel size it again. Before Linux 5.14, it stays as set.
-            let _ = self.set_option(SOL_SOCKET, libc::SO_BUF_LOCK, &0);
+            let _ = self.set_option_to(SOL_SOCKET, libc::SO_BUF_LOCK, &0);
         }
         Ok(())
     }
 
     fn select_queue(&self, queue: c_int) -> io::Result<&Self> {
-        self.set_option(IPPROTO_TCP, libc::TCP_REPAIR_QUEUE, &queue)
+        self.set_option_to(IPPROTO_TCP, libc::TCP_REPAIR_QUEUE, &queue)
             .map(|()| self)
     }
 

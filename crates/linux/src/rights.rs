@@ -6,7 +6,7 @@ use std::os::fd::{AsFd, AsRawFd, FromRawFd, OwnedFd, RawFd};
 use nix::errno::Errno;
 
 /// The most descriptors that the kernel passes in one message.
-const MAX_FDS: usize = 253;
+pub const MAX_FDS: usize = 253;
 
 /// The only control message of a Unix socket on which no other was asked for.
 #[repr(C)]

@@ -104,7 +104,7 @@ impl Socket {
 
     /// Sends and receives through the interface `name` only.
     pub fn bind_to_device(&self, name: &str) -> io::Result<()> {
-        self.set_option(libc::SOL_SOCKET, libc::SO_BINDTODEVICE, name.as_bytes())
+        self.set_option_to(libc::SOL_SOCKET, libc::SO_BINDTODEVICE, name.as_bytes())
     }
 
     /// Takes the pending error.
@@ -115,11 +115,16 @@ impl Socket {
 
     /// Turns on an option that takes an `int`.
     pub fn enable(&self, level: c_int, name: c_int) -> io::Result<()> {
-        self.set_option(level, name, &1_i32)
+        self.set_option(level, name, 1)
+    }
+
+    /// Sets an option that takes an `int`.
+    pub fn set_option(&self, level: c_int, name: c_int, value: c_int) -> io::Result<()> {
+        self.set_option_to(level, name, &value)
     }
 
     /// `setsockopt`, for options whose value holds no pointer.
-    pub fn set_option<T>(&self, level: c_int, name: c_int, value: &T) -> io::Result<()>
+    pub(crate) fn set_option_to<T>(&self, level: c_int, name: c_int, value: &T) -> io::Result<()>
     where
         T: IntoBytes + Immutable + ?Sized,
     {
@@ -132,7 +137,7 @@ impl Socket {
 
     /// `getsockopt`, for options whose value holds no pointer. Whatever an older
     /// kernel does not fill in is zero.
-    pub fn option<T: FromBytes>(&self, level: c_int, name: c_int) -> io::Result<T> {
+    pub(crate) fn option<T: FromBytes>(&self, level: c_int, name: c_int) -> io::Result<T> {
         let (mut value, mut len) = (T::new_zeroed(), size_of::<T>() as libc::socklen_t);
         let start = (&raw mut value).cast();
         // SAFETY: the value is writable for the length given, and any bytes are valid for it.

@@ -77,6 +77,6 @@ impl Socket {
     /// Makes closing the socket reset the connection.
     pub fn reset_on_close(&self) {
         // A `struct linger`: on, for no time. This cannot fail on a socket.
-        let _ = self.set_option(libc::SOL_SOCKET, libc::SO_LINGER, &[1_i32, 0]);
+        let _ = self.set_option_to(libc::SOL_SOCKET, libc::SO_LINGER, &[1_i32, 0]);
     }
 }

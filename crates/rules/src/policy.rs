@@ -8,6 +8,7 @@ use crate::{HostView, Pattern, Protocol};
 
 /// What a [`Rule`] does with the flows that it matches.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
 pub enum Action {
     /// Lets them through.
     Allow,

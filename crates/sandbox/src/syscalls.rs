@@ -66,8 +66,6 @@ const FCNTLS: &[u32] = &[
     F_SETFL as u32,
     F_DUPFD_CLOEXEC as u32,
     F_SETPIPE_SZ as u32,
-    F_GETPIPE_SZ as u32,
-    F_GET_SEALS as u32,
 ];
 const IOCTLS: &[u32] = &[
     FIONBIO as u32,
@@ -120,20 +118,17 @@ const SERVICE: &[Call] = &[
     any(SYS_connect),
     any(SYS_shutdown),
     any(SYS_getsockname),
-    any(SYS_getpeername),
     any(SYS_getsockopt),
     any(SYS_setsockopt),
     // Non-blocking mode, and the lengths of a socket's queues.
     one_of(SYS_ioctl, 1, IOCTLS),
     // Traffic, netlink, the control socket and syslog.
-    any(SYS_readv),
     any(SYS_writev),
     any(SYS_recvfrom),
     any(SYS_recvmsg),
     any(SYS_recvmmsg),
     any(SYS_sendto),
     any(SYS_sendmsg),
-    any(SYS_sendmmsg),
     // Making room in the log file, and cutting a partial record off the capture.
     any(SYS_pread64),
     any(SYS_pwrite64),
@@ -155,7 +150,6 @@ const GUEST_MEMORY: &[Call] = &[
     any(SYS_fstat),
     any(SYS_newfstatat),
     any(SYS_statx),
-    any(SYS_fstatfs),
     // Surviving SIGBUS when such a file shrinks.
     any(SYS_rt_sigaction),
     any(SYS_rt_sigreturn),

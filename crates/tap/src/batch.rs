@@ -21,7 +21,7 @@ impl<'a> Batch<'a> {
     /// The most frames in a batch.
     pub const MAX_FRAMES: usize = 256;
     /// The most spans in all of a batch's frames, which is what `sendmsg` takes.
-    pub const MAX_SPANS: usize = 1024;
+    pub const MAX_SPANS: usize = passt_linux::MAX_SPANS;
 
     /// An empty batch.
     #[inline]

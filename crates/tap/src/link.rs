@@ -79,7 +79,8 @@ pub const MAX_ROOM_SPANS: usize = 512;
 /// Its owner calls [`attach`](Link::attach) once. After each
 /// [`on_ready`](Link::on_ready) it calls [`receive`](Link::receive) until that
 /// returns `false`, takes all events, and retries whatever the link had no room
-/// for. It calls [`flush`](Link::flush) after sending, and before it sleeps.
+/// for. It calls [`flush`](Link::flush) after sending, and before it sleeps,
+/// and [`on_timer`](Link::on_timer) at the [`deadline`](Link::deadline).
 ///
 /// A link that has refused a frame, also because no guest is there, must see to it
 /// that one of its descriptors becomes ready when there is room again. A link

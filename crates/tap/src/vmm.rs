@@ -8,6 +8,8 @@ use passt_linux::{Interest, Watcher};
 
 /// The pause after a failure to accept, such as for lack of memory.
 const ACCEPT_RETRY: Duration = Duration::from_millis(250);
+/// The most VMMs turned away before traffic gets its turn.
+const MAX_ACCEPTS: usize = 16;
 
 /// Where a link's VMM comes from, and its connection while there is one.
 ///
@@ -21,6 +23,8 @@ pub struct Vmm {
     connection: Option<UnixStream>,
     watcher: Option<Watcher>,
     retry: Option<Instant>,
+    /// That is logged once for each VMM that is served.
+    has_turned_away: bool,
 }
 
 impl Vmm {
@@ -48,6 +52,7 @@ impl Vmm {
             connection: None,
             watcher: None,
             retry: None,
+            has_turned_away: false,
         }
     }
 
@@ -75,32 +80,42 @@ impl Vmm {
     pub fn accept(&mut self) -> bool {
         let vacant = self.connection.is_none();
         self.retry = None;
-        while !self.connection().is_some_and(passt_linux::has_hung_up)
-            && let Some(stream) = self.next_in_line()
-        {
-            if self.connection.is_some() {
-                tracing::warn!("turned away a second VMM: this socket serves one at a time");
-            } else if let Err(error) = self.adopt(stream) {
-                tracing::warn!("cannot serve the VMM: {error}");
-            }
+        let is_done = (0..MAX_ACCEPTS).any(|_| !self.take_next());
+        if !is_done {
+            self.retry = Some(Instant::now());
         }
         vacant && self.connection.is_some()
     }
 
-    /// When to call [`Vmm::accept`] again because it failed. No event will say so.
+    /// When to call [`Vmm::accept`] again because it could not finish. No event will say so.
     pub fn deadline(&self) -> Option<Instant> {
         self.retry
     }
 
-    fn next_in_line(&mut self) -> Option<UnixStream> {
-        let accepted = self.listener.as_ref()?.accept();
-        if accepted
-            .as_ref()
-            .is_err_and(|error| error.kind() != io::ErrorKind::WouldBlock)
-        {
-            self.retry = Some(Instant::now() + ACCEPT_RETRY);
+    /// Returns whether somebody was waiting.
+    fn take_next(&mut self) -> bool {
+        let is_leaving = self.connection().is_some_and(passt_linux::has_hung_up);
+        let Some(listener) = self.listener.as_ref().filter(|_| !is_leaving) else {
+            return false;
+        };
+        match listener.accept() {
+            Ok(_) if self.connection.is_some() => {
+                if !std::mem::replace(&mut self.has_turned_away, true) {
+                    tracing::warn!("turned away a second VMM: this socket serves one at a time");
+                }
+            }
+            Ok((stream, _)) => {
+                if let Err(error) = self.adopt(stream) {
+                    tracing::warn!("cannot serve the VMM: {error}");
+                }
+            }
+            Err(error) => {
+                let has_failed = error.kind() != io::ErrorKind::WouldBlock;
+                self.retry = has_failed.then(|| Instant::now() + ACCEPT_RETRY);
+                return false;
+            }
         }
-        Some(accepted.ok()?.0)
+        true
     }
 
     /// Closes the connection.
@@ -116,7 +131,7 @@ impl Vmm {
         let interest = Interest::READ | Interest::READ_CLOSED | Interest::WRITE | Interest::EDGE;
         stream.set_nonblocking(true)?;
         watcher.add(&stream, Self::CONNECTION, interest)?;
-        self.connection = Some(stream);
+        (self.connection, self.has_turned_away) = (Some(stream), false);
         Ok(())
     }
 }

@@ -56,6 +56,7 @@ pub enum Rest {
 
 /// The host's side of a call into a [`Connection`](crate::Connection).
 #[derive(Debug)]
+#[non_exhaustive]
 pub struct HostSide<'a, S> {
     /// The connection's socket.
     pub socket: &'a mut S,
@@ -63,4 +64,11 @@ pub struct HostSide<'a, S> {
     pub pool: &'a mut Pool,
     /// The time, which never goes back.
     pub now: Instant,
+}
+
+impl<'a, S> HostSide<'a, S> {
+    /// Joins the parts for one call.
+    pub fn new(socket: &'a mut S, pool: &'a mut Pool, now: Instant) -> Self {
+        Self { socket, pool, now }
+    }
 }

@@ -14,6 +14,7 @@ use crate::segment::{Flags, HEADER, Options};
 use crate::{HostSocket, Peeked, Rest, Segment, Seq};
 
 /// The guest's side of [`Connection::transmit`](crate::Connection::transmit).
+#[non_exhaustive]
 pub struct GuestSide<'a> {
     /// The link.
     pub link: &'a mut dyn Link,
@@ -93,7 +94,12 @@ pub(crate) struct Stretch {
     pub(crate) may_finish: bool,
 }
 
-impl GuestSide<'_> {
+impl<'a> GuestSide<'a> {
+    /// Joins the parts for one call.
+    pub fn new(link: &'a mut dyn Link, route: &'a Route) -> Self {
+        Self { link, route }
+    }
+
     /// Sends a segment without payload.
     pub(crate) fn send(&mut self, header: Header, options: &Options) -> Result<(), Full> {
         let options = encode(options);

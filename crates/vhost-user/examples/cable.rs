@@ -4,7 +4,7 @@
 //! socket with `-chardev socket,id=c,path=SOCKET -netdev vhost-user,id=n,chardev=c`.
 
 use std::os::unix::net::UnixListener;
-use std::time::Duration;
+use std::time::Instant;
 use std::{env, error::Error};
 
 use passt_vhost_user::{Gso, Link, Offload, Offloads, Poller, VhostUserLink, Vmm};
@@ -22,9 +22,17 @@ fn main() -> Result<(), Box<dyn Error>> {
 
     let mut has_more = false;
     loop {
-        for event in poller.wait(has_more.then_some(Duration::ZERO))? {
+        let now = Instant::now();
+        let deadline = links
+            .iter()
+            .filter_map(Link::deadline)
+            .chain(has_more.then_some(now))
+            .min();
+        for event in poller.wait(deadline.map(|due| due - now))? {
             links[usize::from(event.class)].on_ready(event.token, event.ready);
         }
+        let is_due = |link: &&mut VhostUserLink| link.deadline().is_some_and(|due| due <= now);
+        links.iter_mut().filter(is_due).for_each(Link::on_timer);
         let [first, second] = &mut links;
         has_more = carry(first, second) | carry(second, first);
         for (number, link) in links.iter_mut().enumerate() {

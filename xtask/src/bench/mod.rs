@@ -144,7 +144,7 @@ impl<'a> Bench<'a> {
             .collect();
         let bench = Self {
             options,
-            worker: built.join("xtask"),
+            worker: built.join("examples/xtask"),
             ours: options.ours.clone().unwrap_or(built),
             upstream: options.upstream.clone().unwrap_or_else(cache::tools),
             runs: runs.len(),
@@ -154,7 +154,7 @@ impl<'a> Bench<'a> {
         setup::ensure()?;
         // Apart, so that our binaries get no features that only the tools ask for.
         let build = format!("build --profile {}", options.profile);
-        cargo(&format!("{build} --package xtask")).run()?;
+        cargo(&format!("{build} --package xtask --example xtask")).run()?;
         if options.ours.is_none() {
             cargo(&format!("{build} --package pasta --package passt")).run()?;
         }

@@ -52,6 +52,9 @@ pub(crate) enum Request {
 }
 
 /// The command line of `mode`, for manual pages and shell completions.
+///
+/// This is for the packaging tool, and no part of the stable interface.
+#[doc(hidden)]
 pub fn command(mode: Mode) -> Command {
     let command = Command::new(mode.name())
         .bin_name(mode.name())

@@ -7,17 +7,19 @@ use std::time::Instant;
 
 use passt_control::{Flow, Instance, Server};
 use passt_engine::{Engine, FlowId, FlowStatus};
+use passt_host::Interface;
+use passt_inany::PerFamily;
 use passt_rules::{Capabilities, Direction, Forward, Policy};
 
 use super::Duty;
 use crate::options::Mode;
+use crate::summary;
 
 /// What pesto is told besides the engine's own state.
 pub(crate) struct Description {
     pub(crate) mode: Mode,
     pub(crate) capabilities: Capabilities,
-    pub(crate) configuration: Vec<(&'static str, String)>,
-    pub(crate) policy: Policy,
+    pub(crate) templates: PerFamily<Option<Interface>>,
 }
 
 pub(crate) struct Control {
@@ -83,11 +85,15 @@ impl Instance for Served<'_> {
     }
 
     fn configuration(&self) -> Vec<(&'static str, String)> {
-        self.description.configuration.clone()
+        summary::facts(
+            self.description.mode,
+            &self.description.templates,
+            self.engine.config(),
+        )
     }
 
     fn policy(&self) -> &Policy {
-        &self.description.policy
+        &self.engine.config().policy
     }
 
     fn counters(&self) -> impl Iterator<Item = (&'static str, u64)> {
@@ -108,7 +114,8 @@ fn describe(flow: &FlowStatus) -> Flow {
         flow.guest_peer.into(),
     );
     described.host = flow.host.map(Into::into);
-    described.host_peer = flow.host_peer.unwrap_or(flow.guest_peer).into();
+    described.host_peer = flow.host_peer.map(Into::into);
+    described.spliced = flow.spliced;
     described.state = flow.state.to_owned();
     described.age_seconds = flow.age.as_secs();
     described.bytes_from_guest = flow.bytes_from_guest;

@@ -68,14 +68,18 @@ impl Transfer {
     }
 
     /// Goes on to the end, or until the pipe would block.
-    fn advance(&mut self) -> io::Result<()> {
+    fn advance(&mut self, max_state: usize) -> io::Result<()> {
         let Some(written) = &mut self.written else {
-            // What is longer than the limit is then refused as truncated.
-            let room = MAX_STATE - self.state.len();
-            return (&self.pipe)
+            let room = max_state + 1 - self.state.len();
+            (&self.pipe)
                 .take(room as u64)
-                .read_to_end(&mut self.state)
-                .map(drop);
+                .read_to_end(&mut self.state)?;
+            return match self.state.len() <= max_state {
+                true => Ok(()),
+                false => Err(io::Error::other(format!(
+                    "the saved state exceeds {max_state} bytes, the limit with the memory allowed here"
+                ))),
+            };
         };
         while *written < self.state.len() {
             match self.pipe.write(&self.state[*written..])? {
@@ -98,6 +102,7 @@ impl Drop for Transfer {
 pub(crate) struct Migration {
     helper: Helper,
     linger: bool,
+    max_state: usize,
     transfer: Option<Transfer>,
     /// A state is loaded, and its guest has yet to run.
     arriving: bool,
@@ -105,7 +110,10 @@ pub(crate) struct Migration {
 
 impl Migration {
     pub(crate) fn new(options: &Options, repair: Option<UnixListener>) -> Self {
+        // A state is held twice while it is loaded, in buffers that grow by doubling.
+        let affordable = passt_host::memory_limit().map_or(u64::MAX, |bytes| bytes / 4);
         Self {
+            max_state: affordable.min(MAX_STATE as u64) as usize,
             helper: Helper(repair.map(Repair::new)),
             linger: !(options.vm.migrate_no_linger || options.vm.migrate_exit),
             transfer: None,
@@ -157,7 +165,7 @@ impl Migration {
         let Some(mut transfer) = self.transfer.take() else {
             return;
         };
-        match transfer.advance() {
+        match transfer.advance(self.max_state) {
             Err(error) if error.kind() == ErrorKind::WouldBlock => self.transfer = Some(transfer),
             Ok(()) if transfer.written.is_none() => {
                 let loaded = engine.load_state(&transfer.state, &mut self.helper);

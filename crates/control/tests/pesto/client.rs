@@ -160,10 +160,19 @@ fn the_status_reads_as_text_and_as_json() {
         "flows": [{
             "protocol": "tcp", "direction": "outbound", "state": "established", "age_seconds": 3,
             "guest": "192.0.2.2:4000", "guest_peer": "192.0.2.1:80",
-            "host": null, "host_peer": "127.0.0.1:80",
+            "host": null, "host_peer": "127.0.0.1:80", "spliced": false,
             "bytes_from_guest": 0, "bytes_to_guest": 9,
         }],
         "counters": { "denied": u64::MAX },
     });
     assert_eq!(serde_json::to_value(status).unwrap(), expected);
+}
+
+#[test]
+fn lines_that_a_later_server_adds_are_passed_over() {
+    let lines = b"{\"queues\":[1]}\n{\"counters\":{\"denied\":2}}\n\"done\"\n";
+    let status = against(&[&greeting()[..], lines].concat(), 1, status)
+        .0
+        .unwrap();
+    assert_eq!(status.counters["denied"], 2);
 }

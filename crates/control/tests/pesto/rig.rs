@@ -98,7 +98,7 @@ pub(crate) fn flow(number: u64) -> Flow {
         ([192, 0, 2, 2], 4000).into(),
         ([192, 0, 2, 1], 80).into(),
     );
-    flow.host_peer = ([127, 0, 0, 1], 80).into();
+    flow.host_peer = Some(([127, 0, 0, 1], 80).into());
     flow.state = "established".into();
     flow.age_seconds = 3;
     flow.bytes_from_guest = number;

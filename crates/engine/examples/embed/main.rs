@@ -46,6 +46,7 @@ fn main() -> guest::Result {
         let timeout = engine.next_deadline().map(|due| due - Instant::now());
         ppoll(&mut fds, timeout.map(Into::into), None)?;
         if fds[1].any() == Some(true) {
+            engine.finish();
             return guest.join().expect("the guest panicked");
         }
         engine.turn(Some(Instant::now()))?;

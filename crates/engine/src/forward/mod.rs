@@ -15,12 +15,10 @@ use passt_rules::{Direction, Forward, Protocol};
 
 use self::auto::Services;
 pub use self::error::ForwardError;
+use crate::headroom::BEYOND_LISTENERS;
 use crate::ports::{OpenPort, PortId, Role};
 use crate::sockets::Side;
 use crate::state::State;
-
-/// The descriptors that must be left for everything but listeners.
-const RESERVE: u64 = 64;
 
 /// Where a listener is.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -117,7 +115,7 @@ impl State {
             .plan(Direction::Inbound, inbound.iter(), &mut plan);
         self.forwarding
             .plan(Direction::Outbound, outbound.iter(), &mut plan);
-        let needed = plan.len() as u64 + RESERVE;
+        let needed = plan.len() as u64 + BEYOND_LISTENERS;
         if let Ok((limit, _)) = getrlimit(Resource::RLIMIT_NOFILE)
             && !plan.is_empty()
             && limit < needed
@@ -269,12 +267,12 @@ impl State {
         let socket = self
             .sockets
             .open(spot.side, local.addr.family(), spot.protocol)?;
+        if rule.auto {
+            // How many of these there are is up to the other side.
+            self.sockets.headroom.check_listener(&socket)?;
+        }
         if socket.family() == Family::V6 {
-            socket.set_option(
-                libc::SOL_IPV6,
-                libc::IPV6_V6ONLY,
-                &i32::from(!is_dual_stack),
-            )?;
+            socket.set_option(libc::SOL_IPV6, libc::IPV6_V6ONLY, (!is_dual_stack).into())?;
         }
         if let Some(name) = &rule.interface {
             socket.bind_to_device(name)?;

@@ -5,7 +5,7 @@ use std::io;
 use passt_inany::{Endpoint, Port};
 use passt_linux::{Fin, Socket, TcpImage};
 use passt_rules::{Direction, Protocol};
-use passt_tcp::{Connection, GuestSide, Seq, Snapshot};
+use passt_tcp::{Connection, Seq, Snapshot};
 
 use super::{FlowRecord, GuestRecord, HostRecord, Parked, Parking, TcpRepair, switch};
 use crate::counters::Counter;
@@ -139,7 +139,7 @@ impl State {
         let (socket, peer) = match (parking, &record.host) {
             (Parking::Original(socket), Some(host)) => {
                 // A flow starts without a peek offset, as do kernels that lack them.
-                let _ = socket.set_option(libc::SOL_SOCKET, libc::SO_PEEK_OFF, &-1);
+                let _ = socket.set_option(libc::SOL_SOCKET, libc::SO_PEEK_OFF, -1);
                 (socket, host.peer)
             }
             (Parking::Restored(socket), Some(host)) => {
@@ -178,14 +178,7 @@ impl State {
     }
 
     fn reset_guest(&mut self, record: &FlowRecord) {
-        let route = &self
-            .guest
-            .route(&record.key(), self.guest.mac_of(record.far.addr));
-        // The outbox counts what it drops.
-        let _ = record.snapshot.reset().send(&mut GuestSide {
-            link: &mut self.outbox,
-            route,
-        });
+        self.send_reset(&record.key(), record.snapshot.reset());
         self.counters.add(Counter::TcpResets, 1);
     }
 }

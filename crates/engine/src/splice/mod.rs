@@ -73,9 +73,13 @@ impl SpliceFlow {
         }
     }
 
+    pub(crate) fn holds_data(&self) -> bool {
+        self.halves.iter().any(Half::holds_data)
+    }
+
     /// Makes closing reset both sides, if data would be lost.
     pub(crate) fn reset_if_unfinished(&self) {
-        if self.halves.iter().any(Half::holds_data) {
+        if self.holds_data() {
             self.sockets.iter().for_each(Socket::reset_on_close);
         }
     }

@@ -31,10 +31,6 @@ pub(crate) struct Pipes {
 }
 
 impl Pipes {
-    pub(crate) fn hold_data(&self) -> bool {
-        self.lent > 0
-    }
-
     pub(super) fn lend(&mut self) -> Option<Pipe> {
         if self.lent == MAX_PIPES {
             return None;

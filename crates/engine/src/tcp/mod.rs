@@ -83,11 +83,7 @@ impl State {
         let (from_guest, to_guest) = (connection.bytes_from_guest(), connection.bytes_to_guest());
         let result = act(
             connection,
-            &mut HostSide {
-                socket,
-                pool: &mut self.pool,
-                now: self.now,
-            },
+            &mut HostSide::new(socket, &mut self.pool, self.now),
             &route,
         );
         self.counters.add(
@@ -145,7 +141,7 @@ impl State {
 
     pub(crate) fn serve_tcp(&mut self, id: FlowId, link: &mut dyn Link) -> Next {
         let progress = self.with_connection(id, |connection, host, route| {
-            connection.transmit(&mut GuestSide { link, route }, host)
+            connection.transmit(&mut GuestSide::new(link, route), host)
         });
         self.settle_tcp(id);
         match progress {

@@ -259,12 +259,13 @@ impl State {
     /// Answers a segment that belongs to no connection.
     pub(crate) fn refuse_segment(&mut self, key: &Key, segment: &Segment<'_>) {
         if let Some(reset) = Reset::answering(segment) {
-            let route = &self.guest.route(key, self.guest.mac_of(key.local.addr));
-            // The outbox counts what it drops.
-            let _ = reset.send(&mut GuestSide {
-                link: &mut self.outbox,
-                route,
-            });
+            self.send_reset(key, reset);
         }
+    }
+
+    pub(crate) fn send_reset(&mut self, key: &Key, reset: Reset) {
+        let route = &self.guest.route(key, self.guest.mac_of(key.local.addr));
+        // The outbox counts what it drops.
+        let _ = reset.send(&mut GuestSide::new(&mut self.outbox, route));
     }
 }

@@ -67,7 +67,7 @@ impl PeerSocket {
         }
         let moved = self
             .socket
-            .set_option(libc::SOL_SOCKET, libc::SO_PEEK_OFF, &(offset as i32));
+            .set_option(libc::SOL_SOCKET, libc::SO_PEEK_OFF, offset as i32);
         self.cursor = moved.map_or(Cursor::Unsupported, |()| Cursor::At(offset));
         if self.cursor == Cursor::Unsupported {
             offset
@@ -175,7 +175,7 @@ impl HostSocket for Peer<'_> {
             idle.as_secs().clamp(1, MAX_KEEP_IDLE) as i32,
         );
         // The connection works without.
-        let _ = socket.set_option(libc::SOL_TCP, libc::TCP_KEEPIDLE, &seconds);
+        let _ = socket.set_option(libc::SOL_TCP, libc::TCP_KEEPIDLE, seconds);
         let _ = socket.enable(libc::SOL_SOCKET, libc::SO_KEEPALIVE);
     }
 }

@@ -48,7 +48,8 @@ impl Fallback {
 impl State {
     /// A copy to send again, if the limits allow one more beside the `others` of its flow.
     pub(super) fn keep(&mut self, payload: Bytes<'_>, others: usize) -> Option<Box<[u8]>> {
-        (others < MAX_PER_FLOW && self.kept_datagrams < MAX_KEPT && payload.len() <= MAX_KEPT_LEN)
+        let max_kept = MAX_KEPT.min(self.config.max_held / 8 / MAX_KEPT_LEN);
+        (others < MAX_PER_FLOW && self.kept_datagrams < max_kept && payload.len() <= MAX_KEPT_LEN)
             .then(|| {
                 self.kept_datagrams += 1;
                 payload.head(&mut self.scratch).into()

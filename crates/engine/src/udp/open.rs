@@ -197,5 +197,5 @@ fn keep_multicast_off_the_host(socket: &Socket, family: Family) {
         Family::V6 => (libc::SOL_IPV6, libc::IPV6_MULTICAST_LOOP),
     };
     // Every kernel has these options.
-    let _ = socket.set_option(level, name, &0_i32);
+    let _ = socket.set_option(level, name, 0_i32);
 }

@@ -62,15 +62,8 @@ impl Rig {
         let Some(connection) = &mut self.connection else {
             return;
         };
-        let host = &mut HostSide {
-            socket: &mut self.socket,
-            pool: &mut self.pool,
-            now: self.now,
-        };
-        let wire = &mut GuestSide {
-            link: &mut self.link,
-            route: &self.route,
-        };
+        let host = &mut HostSide::new(&mut self.socket, &mut self.pool, self.now);
+        let wire = &mut GuestSide::new(&mut self.link, &self.route);
         report(connection, host);
         let settles = (0..10_000).any(|_| match connection.transmit(wire, host) {
             Progress::More => false,
@@ -102,10 +95,7 @@ impl Rig {
             if first.is_opening() && self.ending.is_none() {
                 self.connection = Some(Connection::from_guest(first, self.isn, self.mss, self.now));
             } else if let Some(reset) = Reset::answering(first) {
-                let _ = reset.send(&mut GuestSide {
-                    link: &mut self.link,
-                    route: &self.route,
-                });
+                let _ = reset.send(&mut GuestSide::new(&mut self.link, &self.route));
             }
             segments = rest;
         }

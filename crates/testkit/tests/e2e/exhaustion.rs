@@ -3,8 +3,9 @@
 //! Every daemon here runs under a cap on its memory.
 
 use std::fs;
-use std::io::{ErrorKind, Write};
+use std::io::{ErrorKind, Read, Write};
 use std::net::{IpAddr, Ipv4Addr, SocketAddr, TcpStream};
+use std::os::unix::net::UnixStream;
 use std::time::Duration;
 
 use passt_testkit::*;
@@ -35,6 +36,14 @@ fn cap(descriptors: usize, mebibytes: usize) {
                printf '#!/bin/sh\nexec prlimit {limits} {SCRATCH}/real/%s "$@"' $name >{BIN}/$name
                chmod +x {BIN}/$name
            done"#
+    ));
+}
+
+/// Makes it look as if a control group, of either version, capped all memory.
+fn feign_control_group(bytes: usize) {
+    sh(&format!(
+        "mount -t tmpfs groups /sys/fs/cgroup; cd /sys/fs/cgroup; mkdir memory
+         echo {bytes} | tee memory.max memory/memory.limit_in_bytes"
     ));
 }
 
@@ -153,6 +162,60 @@ fn a_client_that_cannot_even_be_refused_is_accepted_later() {
 
 #[test]
 #[ignore = "needs root, for a lab"]
+fn automatic_forwards_leave_descriptors_for_flows() {
+    lab(|| {
+        let guest = limited(Link::Tap, 200, 16, "-t auto -u auto");
+        let _services: Vec<_> = (8000..8200)
+            .map(|port| guest.listen((HOST4, port)))
+            .collect();
+        eventually("they are forwarded", || guest.daemon.descriptors() > 130);
+        pause(1500);
+        assert!(fill_with_connections(&guest).len() > 40);
+    });
+}
+
+#[test]
+#[ignore = "needs root, for a lab"]
+fn the_bypass_refuses_nobody_once_descriptors_are_free_again() {
+    lab(|| {
+        let guest = limited(Link::Tap, 200, 16, "-t 8000");
+        let (before, mut pairs) = (guest.daemon.descriptors(), fill_with_connections(&guest));
+        pairs.truncate(pairs.len() - 3);
+        eventually("three are closed", || {
+            guest.daemon.descriptors() <= 200 - 16 - 3
+        });
+        let connect = || chat(&HOST.pair_via(("127.0.0.1", 8000), &guest, (HOST4, 8000)));
+        connect();
+        drop(pairs);
+        eventually("all are closed", || {
+            guest.daemon.descriptors() <= before + 16
+        });
+        (0..20).for_each(|_| connect());
+    });
+}
+
+#[test]
+#[ignore = "needs root, for a lab"]
+fn a_crowd_of_vmms_is_turned_away_with_one_warning() {
+    lab(|| {
+        let guest = limited(Link::Stream, 200, 16, "");
+        let bystander = bystander(&guest);
+        guest.daemon.signal(Signal::SIGSTOP);
+        let crowd: Vec<_> = (0..100)
+            .map(|_| UnixStream::connect(guest.socket_path()).unwrap())
+            .collect();
+        guest.daemon.signal(Signal::SIGCONT);
+        for mut vmm in crowd {
+            assert_eq!(vmm.read(&mut [0]).unwrap(), 0);
+        }
+        chat(&bystander);
+        eventually("it is logged", || syslog().contains("turned away"));
+        assert_eq!(syslog().matches("turned away").count(), 1);
+    });
+}
+
+#[test]
+#[ignore = "needs root, for a lab"]
 fn the_bypass_leaves_the_last_descriptors_alone() {
     lab(|| {
         let guest = limited(Link::Tap, 200, 16, "-t 8000");
@@ -172,11 +235,7 @@ fn the_bypass_leaves_the_last_descriptors_alone() {
 #[ignore = "needs root, for a lab"]
 fn a_control_groups_cap_lowers_the_limits_and_strangers_get_half_of_the_flows() {
     lab(|| {
-        sh(&format!(
-            "mount -t tmpfs groups /sys/fs/cgroup; cd /sys/fs/cgroup; mkdir memory
-             echo {} | tee memory.max memory/memory.limit_in_bytes",
-            2 * MIB
-        ));
+        feign_control_group(12 * MIB);
         let guest = Guest::pasta("-c control -u 8000");
         assert_contains(&as_user("passt").stderr, &["at most 1024 flows"]);
         let server = guest.udp((HOST4, 8000));
@@ -195,9 +254,26 @@ fn a_control_groups_cap_lowers_the_limits_and_strangers_get_half_of_the_flows() 
 
 #[test]
 #[ignore = "needs root, for a lab"]
+fn a_saved_state_that_would_exceed_the_memory_is_refused() {
+    lab(|| {
+        cap(200, 16);
+        let (daemon, socket) = Link::VhostUser.passt("");
+        assert!(
+            vmm::BackEnd::connect(&socket)
+                .unwrap()
+                .load(&vec![0; 32 * MIB])
+                .is_err()
+        );
+        eventually("it says why", || syslog().contains("exceeds 4194304 bytes"));
+        assert!(daemon.is_alive());
+    });
+}
+
+#[test]
+#[ignore = "needs root, for a lab"]
 fn a_full_flow_table_refuses_flows_until_some_expire() {
     lab_within(Duration::from_secs(300), || {
-        let guest = limited(Link::Tap, 200, 256, "-t 8000");
+        let guest = limited(Link::Tap, 200, 266, "-t 8000");
         let (bystander, before) = (bystander(&guest), memory(&guest.daemon));
         let (sprayer, mut ports) = (guest.udp((HOST4, 0)), (1..=u16::MAX).cycle());
         for round in 0.. {
@@ -232,8 +308,8 @@ fn a_full_pool_holds_senders_back_and_loses_nothing() {
     lab_within(Duration::from_secs(300), || {
         // Sockets that take next to nothing, so that first windows land in the pool.
         HOST.sysctl("net.ipv4.tcp_wmem", "4096 16384 16384");
-        // The pool gets a quarter of that.
-        let guest = limited(Link::Tap, 4000, 32, "");
+        // The pool gets a quarter of what exceeds 10 MiB.
+        let guest = limited(Link::Tap, 4000, 42, "");
         let (bystander, before) = (bystander(&guest), memory(&guest.daemon));
         let (listener, data) = (REMOTE.listen((FAR4, 7000)), noise(UPLOAD));
         SockRef::from(&listener).set_recv_buffer_size(4096).unwrap();

@@ -149,9 +149,24 @@ fn a_refused_change_exits_1_and_changes_nothing() {
         assert_refused("-t auto", &["only with pasta"]);
         assert_refused("-C nosuch", &["nosuch", "HOST"]);
         assert_refused("--json", &["--status"]);
+        assert_refused("--status --show", &["--show"]);
         assert_refused("--status -t 7000", &["--status"]);
         assert!(!HOST.listens_on(7000) && !HOST.listens_on(7002));
         chat(&REMOTE.pair(&guest, (HOST4, 8000)));
+    });
+}
+
+#[test]
+#[ignore = "needs root, for a lab"]
+fn the_status_follows_the_hosts_resolvers() {
+    lab(|| {
+        let _passt = Link::Stream.passt("-c control");
+        assert_eq!(status()["configuration"]["dns"], FAR4.to_string());
+        sh("echo nameserver 203.0.113.9 >/etc/resolv.conf");
+        eventually("it shows", || {
+            status()["configuration"]["dns"] == "203.0.113.9"
+        });
+        assert_eq!(status()["configuration"]["dns_search"], "");
     });
 }
 

@@ -244,6 +244,12 @@ fn keep_alives_are_answered_and_passed_on(link: Link) {
 fn small_writes_are_not_held_back() {
     lab(|| {
         let guest = Guest::pasta("-t 7000");
+        // A timeout would hold writes back too, and a probe would carry them along.
+        HOST.sysctl("net.ipv4.tcp_early_retrans", "0");
+        HOST.ip(&format!(
+            "route add {FAR4} via {GATEWAY4} rto_min 30s; route add {GATEWAY4} dev eth0 rto_min 30s
+             route change local 127.0.0.1 dev lo rto_min 30s"
+        ));
         let (client, server) = REMOTE.pair(&guest, (HOST4, 7000));
         let (spliced, inner) = HOST.pair_via(("127.0.0.1", 7000), &guest, (HOST4, 7000));
         let pairs = [

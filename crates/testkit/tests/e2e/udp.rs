@@ -4,9 +4,10 @@ use std::io::ErrorKind;
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, UdpSocket};
 use std::time::Duration;
 
+use etherparse::{Icmpv4Header, Icmpv4Type, icmpv4::DestUnreachableHeader};
 use nix::sys::socket::{setsockopt, sockopt};
 use passt_testkit::*;
-use socket2::SockRef;
+use socket2::{Domain, Protocol, SockRef, Socket, Type};
 
 on_every_link!(
     datagrams_of_every_size_pass,
@@ -147,6 +148,48 @@ fn a_destination_that_the_host_refuses_costs_only_that_datagram(link: Link) {
         assert!(unreachable.contains(&kind), "{nowhere}: {kind:?}");
     }
     guest.daemon.assert_idle();
+}
+
+/// With its buffer full, a socket has no room for the details of an error.
+#[test]
+#[ignore = "needs root, for a lab"]
+fn an_error_without_details_costs_nothing() {
+    lab(|| {
+        let guest = Guest::pasta("");
+        let (client, server) = (guest.udp_to((FAR4, 7000)), REMOTE.udp((FAR4, 7000)));
+        let seen = round_trip(&client, &server, 10);
+        guest.daemon.signal(Signal::SIGSTOP);
+        let stranger = REMOTE.udp_to(seen);
+        while HOST.counter("UdpRcvbufErrors") == 0 {
+            (0..1000).for_each(|_| _ = stranger.send(b"x").unwrap());
+        }
+        let sent = frames::udp((HOST4, seen.port()), (FAR4, 7000), b"");
+        let refusal = Icmpv4Type::DestinationUnreachable(DestUnreachableHeader::Port);
+        let header = Icmpv4Header::with_checksum(refusal, &sent[14..]).to_bytes();
+        let raw = REMOTE.enter(|| {
+            Socket::new(
+                Domain::IPV4,
+                Type::from(libc::SOCK_RAW),
+                Some(Protocol::ICMPV4),
+            )
+        });
+        raw.unwrap()
+            .send_to(&[&header[..], &sent[14..]].concat(), &seen.into())
+            .unwrap();
+        eventually("the error has arrived", || {
+            HOST.counter("IcmpInDestUnreachs") == 1
+        });
+
+        guest.daemon.signal(Signal::SIGCONT);
+        eventually("the socket is drained", || {
+            HOST.sh(&format!("ss -Huan sport = {}", seen.port()))
+                .split_whitespace()
+                .nth(1)
+                == Some("0")
+        });
+        guest.daemon.assert_idle();
+        assert_eq!(round_trip(&client, &server, 10), seen);
+    });
 }
 
 fn error_after_sending(client: &UdpSocket) -> ErrorKind {

@@ -105,3 +105,22 @@ fn a_guest_without_receive_buffers_costs_no_cpu() {
         download.finish();
     });
 }
+
+#[test]
+#[ignore = "needs root, for a lab"]
+fn a_frame_holds_at_most_128_datagrams() {
+    // The checksum is left undone, and UDP is to be cut into single bytes.
+    const HEADER: [u8; 12] = [1, 5, 42, 0, 1, 0, 34, 0, 6, 0, 0, 0];
+    lab(|| {
+        let (_daemon, socket) = Link::VhostUser.passt("");
+        let mut card = Card::new(BackEnd::connect(&socket).unwrap(), Profile::LINUX).unwrap();
+        card.start().unwrap();
+        let server = REMOTE.udp((FAR4, 7));
+        for payload in [&[b'a'; 129][..], &[b'b'; 128]] {
+            card.enqueue(&[&HEADER[..], &frames::udp((HOST4, 5000), (FAR4, 7), payload)].concat());
+            card.transmit.publish();
+        }
+        (0..128).for_each(|_| assert_eq!(receive(&server).0, b"b"));
+        assert_silent(&server);
+    });
+}
