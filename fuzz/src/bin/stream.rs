@@ -143,8 +143,9 @@ fn check(steps: Steps<Step>) {
         read,
     };
     steps.0.into_iter().for_each(|step| run.step(step));
+    // The turn comes first: its last read may make room for the VMM.
     let comes_to_rest =
-        (0..10_000).any(|_| !(run.write(usize::MAX) | run.turn() | run.read(1 << 16)));
+        (0..10_000).any(|_| !(run.turn() | run.write(usize::MAX) | run.read(1 << 16)));
     assert!(comes_to_rest, "the link spins");
 
     let (len, is_broken) = good_part(&run.outgoing);

@@ -1,14 +1,14 @@
 # Follows images.sh, which has built the small VM, and turns that into one that can hold labs.
 #   $2  the test executable    $3  a folder with the binaries    $4  the tests' arguments
 root=$root/usr populate sh bash env timeout unshare nsenter setpriv prlimit mount umount cp ls cat sleep \
-    sed grep id ip ss nstat getent ping traceroute tcpdump socat
-for module in tun veth dummy overlay bridge stp llc {inet,tcp,udp}_diag; do
+    sed grep id ip ss nstat getent ping traceroute tcpdump socat nft
+for module in tun veth dummy overlay bridge stp llc nf_tables nfnetlink libcrc32c crc32c_generic {inet,tcp,udp}_diag; do
     find "$work/kernel" -name "$module.ko*" -exec cp {} "$root/lib/modules/$release" \;
 done
 busybox depmod -b "$root" "$release"
 mkdir -p "$root"/{run,tested,var}
 ln -s /run "$root/var/run"
-printf 'nobody:x:65534:65534::/:/bin/false\n' >>"$root/etc/passwd"
+printf 'nobody:x:65534:65534::/:/bin/false\ntcpdump:x:100:65534::/:/bin/false\n' >>"$root/etc/passwd"
 printf 'root:x:0:\nnogroup:x:65534:\n' >"$root/etc/group"
 strip -o "$root/tested/e2e" "$2"
 for name in passt pasta pesto; do strip -o "$root/tested/$name" "$3/$name"; done
@@ -29,7 +29,7 @@ mount -t devtmpfs dev /dev
 mount -t proc proc /proc
 mount -t sysfs sys /sys
 mount -t cgroup2 groups /sys/fs/cgroup
-modprobe -qa tun veth dummy overlay bridge tcp_diag udp_diag
+modprobe -qa tun veth dummy overlay bridge tcp_diag udp_diag crc32c_generic nf_tables
 ulimit -n 20000
 echo "Linux \$(uname -r)"
 PASST_LAB_EMULATED=1 PASST_BIN_DIR=/tested /tested/e2e $4 </dev/null 2>&1 | cat

@@ -58,14 +58,15 @@ fn local_mode_guest(link: Link, options: &str) -> Guest {
 
 fn the_alias_follows_the_host_and_the_guest_keeps_its_address_and_connections(link: Link) {
     let guest = Guest::start(link, &format!("{MAP} -t 8000"));
-    let addresses = guest.sh("ip -brief address");
+    let addresses = || guest.sh("ip -oneline address show scope global");
+    let before = addresses();
     let connections = [(GATEWAY4, "127.0.0.1"), (GATEWAY6, "::1")]
         .map(|(gateway, loopback)| guest.pair_via((gateway, 7001), HOST, (loopback, 7001)));
     go_offline();
     go_online(MOVED);
 
     assert_aliases_lead_to(&guest, MOVED);
-    assert_eq!(guest.sh("ip -brief address"), addresses);
+    assert_eq!(addresses(), before);
     connections.iter().for_each(chat);
     for (index, own) in [HOST4, HOST6].into_iter().enumerate() {
         assert_reaches(&guest, FAR[index]);
