@@ -1,13 +1,14 @@
 # Follows images.sh, which has built the small VM, and turns that into one that can hold labs.
 #   $2  the test executable    $3  a folder with the binaries    $4  the tests' arguments
 root=$root/usr populate sh bash env timeout unshare nsenter setpriv prlimit mount umount cp ls cat sleep \
-    sed grep id ip ss nstat getent ping traceroute tcpdump socat nft
+    sed grep id ip ss nstat getent ping traceroute tcpdump socat nft pgrep dash seq
 for module in tun veth dummy overlay bridge stp llc nf_tables nfnetlink libcrc32c crc32c_generic {inet,tcp,udp}_diag; do
     find "$work/kernel" -name "$module.ko*" -exec cp {} "$root/lib/modules/$release" \;
 done
 busybox depmod -b "$root" "$release"
 mkdir -p "$root"/{run,tested,var}
 ln -s /run "$root/var/run"
+ln -s /usr/bin/dash "$root/bin/dash"
 printf 'nobody:x:65534:65534::/:/bin/false\ntcpdump:x:100:65534::/:/bin/false\n' >>"$root/etc/passwd"
 printf 'root:x:0:\nnogroup:x:65534:\n' >"$root/etc/group"
 strip -o "$root/tested/e2e" "$2"

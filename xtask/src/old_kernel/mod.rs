@@ -13,7 +13,9 @@ use crate::{setup, soak};
 const IMAGE: &str = concat!(include_str!("../setup/images.sh"), include_str!("image.sh"));
 
 /// Words in the names of tests that are about passt, or need programs that the VM lacks.
-const LEFT_OUT: &str = "::stream vhost_user framing:: migration:: leases:: qemu podman";
+/// An emulated processor cannot fill the flow table before its flows expire.
+const LEFT_OUT: &str =
+    "::stream vhost_user framing:: migration:: leases:: qemu podman full_flow_table";
 
 #[derive(clap::Args)]
 pub(crate) struct Options {
@@ -62,7 +64,10 @@ fn boot(folder: &Path) -> Result<()> {
         "timeout 7200 qemu-system-x86_64 -accel tcg -cpu max -m 3072 -nodefaults -nic none \
          -display none -no-reboot -serial stdio -kernel vmlinuz -initrd initrd -append",
     )
-    .arg("console=ttyS0 quiet panic=-1 mitigations=off cryptomgr.notests")
+    // Huge pages would blur the measures of memory.
+    .arg(
+        "console=ttyS0 quiet panic=-1 mitigations=off cryptomgr.notests transparent_hugepage=never",
+    )
     .current_dir(folder)
     .stdin(Stdio::null())
     .stdout(Stdio::piped())
