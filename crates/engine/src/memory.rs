@@ -15,6 +15,10 @@ impl Engine {
 
     /// Frees what was kept for the next burst. Worth calling once [`Engine::memory_in_use`] has fallen.
     pub fn shrink_to_fit(&mut self) {
+        self.link.shrink_to_fit();
+        if let Some(inbox) = &mut self.state.inbox {
+            inbox.shrink_to_fit();
+        }
         self.state.pool.shrink_to_fit();
         self.state.ports.shrink_to_fit();
         self.state.schedule.shrink_to_fit();

@@ -231,6 +231,11 @@ impl Inbox {
     pub const CAPACITY: usize = 32;
     /// Not a power of two, so that the starts of the messages share no cache set.
     const STRIDE: usize = 65536 + 1536;
+
+    /// Gives back the pages that earlier batches used.
+    pub fn shrink_to_fit(&mut self) {
+        crate::release_pages(&mut self.buffer);
+    }
 }
 
 impl Default for Inbox {

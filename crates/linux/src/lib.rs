@@ -25,6 +25,7 @@
 
 mod datagram;
 mod io;
+mod pages;
 mod poll;
 mod repair;
 mod rights;
@@ -35,6 +36,7 @@ mod tun;
 
 pub use datagram::{Envelope, IcmpError, Inbox, Received};
 pub use io::{MAX_SPANS, random_bytes, write_spans};
+pub use pages::release_pages;
 pub use poll::{Event, Interest, Poller, Watcher, has_hung_up};
 pub use repair::{Fin, TcpImage};
 pub use rights::{MAX_FDS, recv_with_fds};

@@ -4,7 +4,7 @@ use std::fs::File;
 use std::io::{self, Read, Write};
 
 use arrayvec::ArrayVec;
-use passt_linux::{Interest, Watcher, open_tap, set_tap_offloads, write_spans};
+use passt_linux::{Interest, Watcher, open_tap, release_pages, set_tap_offloads, write_spans};
 use zerocopy::{FromBytes, IntoBytes};
 
 use crate::layout::fill_frames;
@@ -120,6 +120,10 @@ impl Link for TapLink {
                 note_loss(self.tap.write(frame));
             },
         )
+    }
+
+    fn shrink_to_fit(&mut self) {
+        release_pages(&mut self.buffer);
     }
 
     fn next_event(&mut self) -> Option<LinkEvent> {

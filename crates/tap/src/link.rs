@@ -136,6 +136,9 @@ pub trait Link: Send {
     /// Lets the guest see what was sent.
     fn flush(&mut self) {}
 
+    /// Frees memory that is kept for the next burst.
+    fn shrink_to_fit(&mut self) {}
+
     /// The next change of state, if any.
     fn next_event(&mut self) -> Option<LinkEvent> {
         None

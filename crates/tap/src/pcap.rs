@@ -180,6 +180,10 @@ impl Link for Captured {
         self.link.flush();
     }
 
+    fn shrink_to_fit(&mut self) {
+        self.link.shrink_to_fit();
+    }
+
     fn next_event(&mut self) -> Option<LinkEvent> {
         self.link.next_event()
     }

@@ -6,7 +6,7 @@ use std::ops::RangeInclusive;
 use std::time::Instant;
 
 use nix::sys::socket::{setsockopt, sockopt::SndBuf};
-use passt_linux::{Interest, Watcher};
+use passt_linux::{Interest, Watcher, release_pages};
 
 use crate::layout::fill_frames;
 use crate::{Batch, Burst, Bytes, ETHERNET_HEADER, Full, Link, LinkEvent, MAX_FRAME, MIN_FRAME};
@@ -252,6 +252,11 @@ impl Link for StreamLink {
         self.output
             .consume(socket.write(self.output.held()).unwrap_or(0));
         self.congested = !self.output.held().is_empty();
+    }
+
+    fn shrink_to_fit(&mut self) {
+        release_pages(self.input.free());
+        release_pages(self.output.free());
     }
 
     fn next_event(&mut self) -> Option<LinkEvent> {

@@ -9,7 +9,7 @@ use passt_testkit::{Link, Process};
 use super::load::Load;
 use super::route::Pair;
 
-/// Buffers of a fixed size count only as far as they were ever filled.
+/// The heap's pages in part use, and the ends of buffers, which are not given back.
 const MEMORY_SLACK_KIB: usize = 512;
 /// pasta makes sockets in the namespace 16 at a time, and keeps two pipes.
 const STOCKED_DESCRIPTORS: usize = 16 + 4;
