@@ -16,7 +16,7 @@ impl Engine {
     /// Replaces all forwarding rules, or on error none.
     ///
     /// Listeners that do not change stay open, and TCP connections carry on.
-    /// Outbound rules need [`GuestSockets`].
+    /// Outbound rules need [`GuestSockets`](crate::GuestSockets).
     pub fn set_forwards(
         &mut self,
         inbound: &[Forward],
