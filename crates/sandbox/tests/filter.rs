@@ -1,10 +1,13 @@
 //! A call outside the list ends the process. Each case runs in a copy of this program.
+//!
+//! There is no test harness: the filter covers every thread, and the harness's own
+//! thread makes calls that are not listed.
 
 use std::fs::File;
 use std::net::UdpSocket;
 use std::os::unix::net::UnixDatagram;
 use std::os::unix::process::ExitStatusExt;
-use std::process::{self, Command};
+use std::process::Command;
 use std::{env, thread};
 
 use passt_sandbox::{Profile, restrict};
@@ -41,21 +44,24 @@ const CASES: &[Case] = &[
     (Profile::Repair, || drop(File::open("/dev/null")), false),
 ];
 
-#[test]
-#[expect(clippy::exit, reason = "the copy must not return to the test harness")]
-fn only_listed_calls_are_survived() {
-    if let Ok(index) = env::var(CASE_VARIABLE) {
-        let (profile, attempt, _) = CASES[index.parse::<usize>().unwrap()];
-        restrict(profile).unwrap();
-        attempt();
-        process::exit(0);
+fn main() {
+    match env::var(CASE_VARIABLE) {
+        Ok(index) => attempt(index.parse().unwrap()),
+        Err(_) => only_listed_calls_are_survived(),
     }
+}
+
+fn attempt(index: usize) {
+    let (profile, attempt, _) = CASES[index];
+    restrict(profile).unwrap();
+    attempt();
+}
+
+fn only_listed_calls_are_survived() {
     for (index, (.., is_allowed)) in CASES.iter().enumerate() {
         let mut copy = Command::new(env::current_exe().unwrap());
-        // On one thread, the harness makes no call of its own meanwhile.
-        copy.arg("--test-threads=1")
-            .env(CASE_VARIABLE, index.to_string());
-        let status = copy.output().unwrap().status;
+        copy.env(CASE_VARIABLE, index.to_string());
+        let status = copy.status().unwrap();
         let expected = if *is_allowed {
             (Some(0), None)
         } else {
