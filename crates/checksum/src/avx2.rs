@@ -28,7 +28,9 @@ pub(crate) unsafe fn sum(blocks: *const Block, count: usize) -> u64 {
     for index in 0..count {
         // SAFETY: the caller's promise; a block is two aligned vectors.
         let vectors = unsafe { blocks.add(index).cast::<[__m256i; 2]>().read() };
-        for (half, words) in vectors.into_iter().enumerate() {
+        // An array's iterator is not inlined here in every build, and then costs five times the sum.
+        for half in 0..2 {
+            let words = vectors[half];
             whole[half] = _mm256_add_epi64(whole[half], words);
             upper[half] = _mm256_add_epi64(upper[half], _mm256_srli_epi64::<32>(words));
         }
