@@ -49,6 +49,7 @@ pub(crate) fn assemble(
         plan,
         config,
         forwards,
+        memory_limit,
         ..
     } = settings;
     let mut engine =
@@ -74,7 +75,7 @@ pub(crate) fn assemble(
         control: control
             .transpose()
             .context("cannot serve the control socket")?,
-        migration: Migration::new(options, files.repair),
+        migration: Migration::new(options, files.repair, memory_limit),
         trimmer: Trimmer::default(),
         stats: Stats::every(options.log.stats_seconds, Instant::now()),
     };

@@ -20,6 +20,7 @@ pub(crate) struct Settings {
     pub(crate) plan: Plan,
     pub(crate) config: Config,
     pub(crate) forwards: Forwards,
+    pub(crate) memory_limit: Option<usize>,
     pub(crate) follower: Option<(Follower, Updates)>,
 }
 
@@ -29,7 +30,11 @@ impl Settings {
         let (resolv_conf, follower, updates) = passt_host::follow_resolv_conf(ResolvConf::PATH)
             .context("cannot follow resolv.conf")?;
         monitor.set_resolvers(&resolv_conf);
-        let config = engine(options, &plan, &resolv_conf)?;
+        let mut config = engine(options, &plan, &resolv_conf)?;
+        let memory_limit = passt_host::memory_limit().and_then(|bytes| bytes.try_into().ok());
+        if let Some(bytes) = memory_limit {
+            config.fit_into(bytes);
+        }
         let is_followed = dns::depends_on_resolv_conf(options, &config.translation);
         let follower = is_followed.then_some((follower, updates));
         let has_family = PerFamily::from_fn(|family| plan.networks[family].is_some());
@@ -42,6 +47,7 @@ impl Settings {
             plan,
             config,
             forwards,
+            memory_limit,
             follower,
         })
     }
@@ -97,9 +103,7 @@ fn engine(options: &Options, plan: &Plan, resolv_conf: &ResolvConf) -> Result<Co
     config.freebind = traffic.freebind;
     config.splice = options.mode == Mode::Pasta && !container.no_splice;
     config.host_lo_to_ns_lo = container.host_lo_to_ns_lo;
-    if let Some(bytes) = passt_host::memory_limit() {
-        config.fit_into(bytes.try_into().unwrap_or(usize::MAX));
-    }
+
     Ok(config)
 }
 

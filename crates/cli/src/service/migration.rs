@@ -109,11 +109,15 @@ pub(crate) struct Migration {
 }
 
 impl Migration {
-    pub(crate) fn new(options: &Options, repair: Option<UnixListener>) -> Self {
+    pub(crate) fn new(
+        options: &Options,
+        repair: Option<UnixListener>,
+        memory_limit: Option<usize>,
+    ) -> Self {
         // A state is held twice while it is loaded, in buffers that grow by doubling.
-        let affordable = passt_host::memory_limit().map_or(u64::MAX, |bytes| bytes / 4);
+        let affordable = memory_limit.map_or(MAX_STATE, |bytes| bytes / 4);
         Self {
-            max_state: affordable.min(MAX_STATE as u64) as usize,
+            max_state: affordable.min(MAX_STATE),
             helper: Helper(repair.map(Repair::new)),
             linger: !(options.vm.migrate_no_linger || options.vm.migrate_exit),
             transfer: None,
