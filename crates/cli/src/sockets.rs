@@ -1,12 +1,11 @@
 //! Sockets in the guest's namespace, for the loopback bypass.
 
 use std::io;
-use std::os::fd::{AsRawFd, OwnedFd};
+use std::os::fd::OwnedFd;
 
-use nix::sys::resource::{Resource, getrlimit};
 use passt_engine::GuestSockets;
 use passt_inany::{Family, PerFamily};
-use passt_linux::{Socket, SocketKind};
+use passt_linux::{Headroom, Socket, SocketKind};
 use passt_rules::Protocol;
 use passt_sandbox::Resident;
 
@@ -43,12 +42,8 @@ impl GuestSockets for Stock {
             return Ok(socket);
         }
         let make = move || Socket::new(family, kind).map(OwnedFd::from);
-        let (limit, _) = getrlimit(Resource::RLIMIT_NOFILE)?;
-        let spare = move |_| {
-            make()
-                .ok()
-                .filter(|fd| fd.as_raw_fd() as u64 + MARGIN < limit)
-        };
+        let mut headroom = Headroom::new(MARGIN);
+        let spare = move |_| make().ok().filter(|fd| headroom.check(fd).is_ok());
         let batch = move || (make(), (1..BATCH).map_while(spare).collect());
         let (first, rest) = self.resident.run(batch)?;
         *stock = rest;

@@ -4,7 +4,7 @@ use std::io::{self, ErrorKind};
 use std::os::unix::net::UnixListener;
 use std::time::{Duration, Instant};
 
-use passt_linux::{Interest, Poller, Watcher};
+use passt_linux::{ACCEPT_RETRY, Interest, Poller, Watcher};
 use tracing::debug;
 
 use crate::Instance;
@@ -12,8 +12,7 @@ use crate::connection::Connection;
 
 /// How long a client may keep the others waiting before it has sent its request.
 const TURN: Duration = Duration::from_secs(5);
-/// The pause after a failure to accept, such as for lack of descriptors.
-const ACCEPT_RETRY: Duration = Duration::from_millis(250);
+
 /// The most clients connected at once.
 const MAX_CLIENTS: usize = 8;
 /// Clients' tokens count up from the next one.

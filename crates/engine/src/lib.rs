@@ -58,7 +58,7 @@ mod finish;
 mod flow;
 mod forward;
 mod guest;
-mod headroom;
+
 mod icmp;
 mod ingress;
 mod memory;

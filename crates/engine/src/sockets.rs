@@ -4,11 +4,15 @@ use std::io;
 use std::os::fd::OwnedFd;
 
 use passt_inany::{Addr, Endpoint, Family, PerFamily, Port};
-use passt_linux::{Socket, SocketKind};
+use passt_linux::{Headroom, Socket, SocketKind};
 use passt_rules::{Direction, Protocol};
 
 use crate::Outbound;
-use crate::headroom::Headroom;
+
+/// The descriptors that flows leave, so that a VMM or a control client can always connect.
+pub(crate) const BEYOND_FLOWS: u64 = 16;
+/// The descriptors that listeners leave.
+pub(crate) const BEYOND_LISTENERS: u64 = 64;
 
 /// Makes sockets in the guest's network namespace, so that loopback traffic can bypass the link.
 pub trait GuestSockets: Send {
@@ -55,6 +59,7 @@ pub(crate) struct Sockets {
     guest: Option<Box<dyn GuestSockets>>,
     outbound: PerFamily<Outbound>,
     pub(crate) headroom: Headroom,
+    pub(crate) listener_headroom: Headroom,
 }
 
 impl Sockets {
@@ -62,7 +67,8 @@ impl Sockets {
         Self {
             guest,
             outbound,
-            headroom: Headroom::default(),
+            headroom: Headroom::new(BEYOND_FLOWS),
+            listener_headroom: Headroom::new(BEYOND_LISTENERS),
         }
     }
 
@@ -122,6 +128,7 @@ impl Sockets {
             socket.enable(libc::SOL_IP, libc::IP_BIND_ADDRESS_NO_PORT)?;
             socket.bind(Endpoint::new(source, Port::ANY), target.scope)?;
         }
+        stop_pacing_if_local(&socket, target.side, target.to.addr);
         socket.connect(target.to, target.scope)?;
         relay_as_is(&socket)?;
         Ok(socket)
@@ -132,6 +139,17 @@ impl Sockets {
 pub(crate) fn relay_as_is(socket: &Socket) -> io::Result<()> {
     socket.enable(libc::SOL_TCP, libc::TCP_NODELAY)?;
     socket.enable(libc::SOL_SOCKET, libc::SO_OOBINLINE)
+}
+
+/// Gives Reno to a TCP socket that is about to connect to `addr` or listen there, if only loopback will carry it.
+///
+/// There is no bottleneck to measure, and BBR's pacing timers cost an eighth of the rate.
+/// They outlast a change that is made once the connection is open.
+pub(crate) fn stop_pacing_if_local(socket: &Socket, side: Side, addr: Addr) {
+    if side == Side::Guest || addr.is_loopback() {
+        // A refusal only costs that speed.
+        let _ = socket.set_congestion_control("reno");
+    }
 }
 
 /// Takes "try again" as no bytes moved.

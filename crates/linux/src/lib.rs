@@ -24,6 +24,7 @@
 #![deny(clippy::unwrap_used, clippy::expect_used, clippy::panic)]
 
 mod datagram;
+mod headroom;
 mod io;
 mod pages;
 mod poll;
@@ -35,11 +36,12 @@ mod stream;
 mod tun;
 
 pub use datagram::{Envelope, IcmpError, Inbox, Received};
+pub use headroom::Headroom;
 pub use io::{MAX_SPANS, random_bytes, write_spans};
 pub use pages::release_pages;
 pub use poll::{Event, Interest, Poller, Watcher, has_hung_up};
 pub use repair::{Fin, TcpImage};
 pub use rights::{MAX_FDS, recv_with_fds};
-pub use socket::{Socket, SocketKind};
+pub use socket::{ACCEPT_RETRY, Socket, SocketKind};
 pub use span::{Span, SpanMut};
 pub use tun::{open_tap, set_tap_offloads};

@@ -2,6 +2,7 @@
 
 use std::io;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, FromRawFd, OwnedFd, RawFd};
+use std::time::Duration;
 
 use libc::c_int;
 use nix::errno::Errno;
@@ -9,6 +10,10 @@ use nix::sys::socket::{self as nix_socket, AddressFamily, Backlog, SockFlag, Soc
 use nix::sys::socket::{SockType, sockopt};
 use passt_inany::{Addr, Endpoint, Family, Port};
 use zerocopy::{FromBytes, FromZeros, Immutable, IntoBytes};
+
+/// The pause after a listener has failed to accept, as for lack of memory or descriptors.
+/// No event tells when that has passed.
+pub const ACCEPT_RETRY: Duration = Duration::from_millis(250);
 
 /// What a [`Socket`] carries.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -105,6 +110,11 @@ impl Socket {
     /// Sends and receives through the interface `name` only.
     pub fn bind_to_device(&self, name: &str) -> io::Result<()> {
         self.set_option_to(libc::SOL_SOCKET, libc::SO_BINDTODEVICE, name.as_bytes())
+    }
+
+    /// Chooses TCP's congestion control. Anyone may choose `reno`.
+    pub fn set_congestion_control(&self, name: &str) -> io::Result<()> {
+        self.set_option_to(libc::SOL_TCP, libc::TCP_CONGESTION, name.as_bytes())
     }
 
     /// Takes the pending error.

@@ -252,6 +252,7 @@ impl Link for StreamLink {
         self.output
             .consume(socket.write(self.output.held()).unwrap_or(0));
         self.congested = !self.output.held().is_empty();
+        self.vmm.await_room(self.congested);
     }
 
     fn shrink_to_fit(&mut self) {

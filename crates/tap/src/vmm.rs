@@ -2,19 +2,20 @@
 
 use std::io;
 use std::os::unix::net::{UnixListener, UnixStream};
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
-use passt_linux::{Interest, Watcher};
+use passt_linux::{ACCEPT_RETRY, Interest, Watcher};
 
-/// The pause after a failure to accept, such as for lack of memory.
-const ACCEPT_RETRY: Duration = Duration::from_millis(250);
 /// The most VMMs turned away before traffic gets its turn.
 const MAX_ACCEPTS: usize = 16;
+const INTEREST: Interest = Interest::READ
+    .union(Interest::READ_CLOSED)
+    .union(Interest::EDGE);
 
 /// Where a link's VMM comes from, and its connection while there is one.
 ///
-/// The connection is non-blocking and watched, edge-triggered, for reading and
-/// writing. A link leaves tokens below [`Vmm::FIRST_FREE_TOKEN`] to this type.
+/// The connection is non-blocking and watched, edge-triggered, for reading.
+/// A link leaves tokens below [`Vmm::FIRST_FREE_TOKEN`] to this type.
 #[derive(Debug)]
 pub struct Vmm {
     listener: Option<UnixListener>,
@@ -25,6 +26,7 @@ pub struct Vmm {
     retry: Option<Instant>,
     /// That is logged once for each VMM that is served.
     has_turned_away: bool,
+    awaits_room: bool,
 }
 
 impl Vmm {
@@ -53,6 +55,7 @@ impl Vmm {
             watcher: None,
             retry: None,
             has_turned_away: false,
+            awaits_room: false,
         }
     }
 
@@ -118,6 +121,18 @@ impl Vmm {
         true
     }
 
+    /// Starts or stops watching for room to write, which wakes us at each of the VMM's reads.
+    pub(crate) fn await_room(&mut self, awaits: bool) {
+        if let (Some(connection), Some(watcher)) = (&self.connection, &self.watcher)
+            && std::mem::replace(&mut self.awaits_room, awaits) != awaits
+        {
+            let mut interest = INTEREST;
+            interest.set(Interest::WRITE, awaits);
+            // This cannot fail on a watched socket.
+            let _ = watcher.modify(connection, Self::CONNECTION, interest);
+        }
+    }
+
     /// Closes the connection.
     pub fn disconnect(&mut self) {
         if let (Some(connection), Some(watcher)) = (self.connection.take(), &self.watcher) {
@@ -128,10 +143,11 @@ impl Vmm {
 
     fn adopt(&mut self, stream: UnixStream) -> io::Result<()> {
         let watcher = self.watcher.as_ref().ok_or(io::ErrorKind::NotConnected)?;
-        let interest = Interest::READ | Interest::READ_CLOSED | Interest::WRITE | Interest::EDGE;
+
         stream.set_nonblocking(true)?;
-        watcher.add(&stream, Self::CONNECTION, interest)?;
-        (self.connection, self.has_turned_away) = (Some(stream), false);
+        watcher.add(&stream, Self::CONNECTION, INTEREST)?;
+        self.connection = Some(stream);
+        (self.has_turned_away, self.awaits_room) = (false, false);
         Ok(())
     }
 }

@@ -75,6 +75,15 @@ impl Process {
         kib.parse::<usize>().expect("a number") * 1024
     }
 
+    /// How often its main thread has gone to sleep.
+    #[track_caller]
+    pub fn sleeps(&self) -> usize {
+        let count = self
+            .status("voluntary_ctxt_switches")
+            .expect("the process is gone");
+        count.parse().expect("a number")
+    }
+
     /// The CPU time that all its threads have used.
     #[track_caller]
     pub fn cpu_time(&self) -> Duration {

@@ -2,10 +2,10 @@
 
 use std::collections::BTreeSet;
 use std::io;
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
 use passt_inany::{Endpoint, Family};
-use passt_linux::{Interest, Socket, SocketKind};
+use passt_linux::{ACCEPT_RETRY, Interest, Socket, SocketKind};
 
 use crate::ports::{OpenPort, PortId, Role};
 use crate::routing::{Arrival, Onward};
@@ -15,8 +15,6 @@ use crate::state::State;
 
 /// The connections taken in one turn, once the first is on its way.
 const BATCH: usize = 16;
-/// The pause after a client could be neither taken nor refused.
-const RETRY: Duration = Duration::from_millis(250);
 
 /// Listeners whose clients wait for memory or a descriptor. No event will tell of those.
 #[derive(Debug, Default)]
@@ -79,7 +77,7 @@ impl State {
             self.forwarding
                 .stalled
                 .retry
-                .get_or_insert(self.now + RETRY);
+                .get_or_insert(self.now + ACCEPT_RETRY);
         }
         matches!(refused, Some(Ok(())))
     }

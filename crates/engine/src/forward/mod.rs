@@ -15,9 +15,9 @@ use passt_rules::{Direction, Forward, Protocol};
 
 use self::auto::Services;
 pub use self::error::ForwardError;
-use crate::headroom::BEYOND_LISTENERS;
+
 use crate::ports::{OpenPort, PortId, Role};
-use crate::sockets::Side;
+use crate::sockets::{BEYOND_LISTENERS, Side, stop_pacing_if_local};
 use crate::state::State;
 
 /// Where a listener is.
@@ -269,7 +269,7 @@ impl State {
             .open(spot.side, local.addr.family(), spot.protocol)?;
         if rule.auto {
             // How many of these there are is up to the other side.
-            self.sockets.headroom.check_listener(&socket)?;
+            self.sockets.listener_headroom.check(&socket)?;
         }
         if socket.family() == Family::V6 {
             socket.set_option(libc::SOL_IPV6, libc::IPV6_V6ONLY, (!is_dual_stack).into())?;
@@ -293,6 +293,7 @@ impl State {
         };
         socket.bind(local, scope)?;
         if spot.protocol == Protocol::Tcp {
+            stop_pacing_if_local(&socket, spot.side, local.addr);
             socket.listen()?;
             self.forwarding.spare = self
                 .forwarding

@@ -4,8 +4,9 @@ use std::os::fd::OwnedFd;
 
 use nix::fcntl::{FcntlArg, OFlag, fcntl};
 use nix::unistd::pipe2;
+use passt_linux::Headroom;
 
-use crate::headroom::Headroom;
+use crate::sockets::BEYOND_FLOWS;
 
 /// The most pipes. A connection that gets none copies its data instead.
 const MAX_PIPES: usize = 32;
@@ -23,11 +24,21 @@ pub(super) struct Pipe {
 }
 
 /// A quiet connection holds no pipe, and so only two descriptors.
-#[derive(Debug, Default)]
+#[derive(Debug)]
 pub(crate) struct Pipes {
     spare: Vec<Pipe>,
     lent: usize,
     headroom: Headroom,
+}
+
+impl Default for Pipes {
+    fn default() -> Self {
+        Self {
+            spare: Vec::new(),
+            lent: 0,
+            headroom: Headroom::new(BEYOND_FLOWS),
+        }
+    }
 }
 
 impl Pipes {

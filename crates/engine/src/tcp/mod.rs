@@ -110,7 +110,7 @@ impl State {
 
     pub(crate) fn on_tcp_ready(&mut self, id: FlowId, ready: Interest) {
         let Some(tcp) = self.tcp_flow(id) else { return };
-        tcp.socket.on_ready(ready);
+
         if tcp.connection.unanswered_syn().is_some() && ready.contains(Interest::ERROR) {
             let error = tcp.socket.socket.take_error();
             return self.on_connect_failed(id, error);
@@ -119,6 +119,7 @@ impl State {
             if ready.contains(Interest::ERROR) {
                 return connection.reset();
             }
+            host.socket.on_ready(ready);
             if ready.intersects(Interest::READ | Interest::READ_CLOSED | Interest::URGENT) {
                 connection.on_readable();
             }

@@ -17,6 +17,11 @@ pub(crate) const INTEREST: Interest = Interest::READ
     .union(Interest::URGENT)
     .union(Interest::EDGE);
 
+/// The kernel announces data as both of these.
+const DATA: Interest = Interest::READ.union(Interest::URGENT);
+/// After this many reports of data with no read between them, we stop asking for more.
+const MAX_UNHEEDED: u8 = 2;
+
 /// Without `SO_PEEK_OFF`, every read copies all that is in flight again, so little may be.
 const MAX_SKIPPED: usize = 512 << 10;
 /// The longest keep-alive interval that Linux takes, in seconds.
@@ -40,6 +45,11 @@ pub(crate) struct PeerSocket {
     pub(crate) peer_closed: bool,
     /// The peer has sent urgent data, at which reads stop short.
     saw_urgent: bool,
+    /// Reports of data since the last read.
+    unheeded: u8,
+    /// Data goes unreported until the socket is drained: while the guest is the slower
+    /// side, each of the peer's segments would wake us for nothing.
+    muted: bool,
 }
 
 impl PeerSocket {
@@ -49,12 +59,9 @@ impl PeerSocket {
             cursor: Cursor::Unset,
             peer_closed: false,
             saw_urgent: false,
+            unheeded: 0,
+            muted: false,
         }
-    }
-
-    pub(crate) fn on_ready(&mut self, ready: Interest) {
-        self.peer_closed |= ready.contains(Interest::READ_CLOSED);
-        self.saw_urgent |= ready.contains(Interest::URGENT);
     }
 
     /// Returns how many bytes a peek must still skip to get to `offset`.
@@ -113,6 +120,36 @@ pub(crate) struct Peer<'a> {
     pub(crate) id: FlowId,
 }
 
+impl Peer<'_> {
+    /// The connection must hear of any data in `ready`, and so read until the socket is drained.
+    pub(crate) fn on_ready(&mut self, ready: Interest) {
+        let inner = &mut *self.inner;
+        inner.peer_closed |= ready.contains(Interest::READ_CLOSED);
+        inner.saw_urgent |= ready.contains(Interest::URGENT);
+        if ready.contains(Interest::READ) && !inner.muted {
+            inner.unheeded = inner.unheeded.saturating_add(1);
+            if inner.unheeded > MAX_UNHEEDED {
+                self.mute(true);
+            }
+        }
+    }
+
+    fn mute(&mut self, muted: bool) {
+        if std::mem::replace(&mut self.inner.muted, muted) != muted {
+            self.watch_anew();
+        }
+    }
+
+    /// This also reports what is so now. It cannot fail on a watched socket.
+    fn watch_anew(&self) {
+        let mut interest = INTEREST;
+        interest.set(DATA, !self.inner.muted);
+        let _ = self
+            .watcher
+            .modify(&self.inner.socket, self.id.to_bits(), interest);
+    }
+}
+
 impl HostSocket for Peer<'_> {
     fn send(&mut self, data: &[Span<'_>]) -> io::Result<usize> {
         or_none(self.inner.socket.send(data))
@@ -127,10 +164,8 @@ impl HostSocket for Peer<'_> {
     }
 
     fn await_room(&mut self) {
-        // Polling a full socket is what makes it report room. This cannot fail on a watched one.
-        let _ = self
-            .watcher
-            .modify(&self.inner.socket, self.id.to_bits(), INTEREST);
+        // Polling a full socket is what makes it report room.
+        self.watch_anew();
     }
 
     fn peek(&mut self, offset: usize, room: &[SpanMut<'_>]) -> io::Result<Peeked> {
@@ -151,6 +186,10 @@ impl HostSocket for Peer<'_> {
             (Some(len), _) if len == room.iter().map(|span| span.len()).sum() => Rest::More,
             _ => Rest::Drained,
         };
+        inner.unheeded = 0;
+        if rest != Rest::More {
+            self.mute(false);
+        }
         Ok(Peeked {
             len: len.unwrap_or(0),
             rest,

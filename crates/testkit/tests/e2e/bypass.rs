@@ -77,6 +77,32 @@ fn loopback_traffic_avoids_the_tap() {
 
 #[test]
 #[ignore = "needs root, for a lab"]
+fn only_loopback_sockets_get_reno() {
+    lab(|| {
+        let guest = Guest::pasta("-t 8000 -T 8001");
+        let is_reno = |net: &Net, filter: &str| {
+            let socket = net.sh(&format!("ss -Htin state established {filter}"));
+            assert_contains(&socket, &["rtt:"]);
+            socket.split_whitespace().any(|word| word == "reno")
+        };
+        let _outward = guest.pair(HOST, (LOOPBACK4, 8001));
+        assert!(is_reno(HOST, "dport 8001") && is_reno(&guest, "sport 8001"));
+
+        let _far = guest.pair(REMOTE, (FAR4, 7000));
+        let _inward = REMOTE.pair_via((HOST4, 8000), &guest, ("0.0.0.0", 8000));
+        let by_default = HOST
+            .sh("cat /proc/sys/net/ipv4/tcp_congestion_control")
+            .trim()
+            == "reno";
+        assert_eq!(
+            [is_reno(HOST, "dport 7000"), is_reno(HOST, "sport 8000")],
+            [by_default; 2]
+        );
+    });
+}
+
+#[test]
+#[ignore = "needs root, for a lab"]
 fn a_paused_receiver_costs_no_cpu_and_later_gets_everything() {
     lab(|| {
         on_each_connection(|guest, source, mut sink| {

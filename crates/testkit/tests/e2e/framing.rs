@@ -91,6 +91,28 @@ fn frames_to_the_guest_have_the_least_length() {
 
 #[test]
 #[ignore = "needs root, for a lab"]
+fn the_vmms_reads_wake_nobody() {
+    lab(|| {
+        let (passt, link) = Frames::passt("");
+        let server = REMOTE.udp((FAR4, 7000));
+        link.send(&frames::udp((HOST4, 5000), (FAR4, 7000), b""));
+        let client = receive(&server).1;
+        for _ in 0..100 {
+            server.send_to(b"x", client).unwrap();
+            pause(2);
+        }
+        let before = passt.sleeps();
+        for _ in 0..100 {
+            assert_eq!(link.udp_payload(5000), b"x");
+            pause(2);
+        }
+        let wakings = passt.sleeps() - before;
+        assert!(wakings < 25, "woken {wakings} times");
+    });
+}
+
+#[test]
+#[ignore = "needs root, for a lab"]
 fn the_stream_may_be_split_anywhere() {
     lab(|| {
         let (_, link) = Frames::passt("");
