@@ -101,22 +101,22 @@ pub(crate) fn run(options: &Options) -> Result<()> {
     }
 
     let mut bench = Bench::prepare(options, &rows)?;
-    let mut results = Vec::new();
+    let mut short = Vec::new();
     for row in &rows {
         let figures = bench.run_row(row);
         println!("{}", figures.summary(row));
-        results.push((row, figures));
+        if figures.meets(row, &row.must) == Some(false) {
+            short.push(row.name.as_str());
+        }
+        // Row by row, so that an interrupted run keeps what it has measured.
+        if options.write {
+            page::update(row, &figures)?;
+        }
     }
-    let short = results
-        .iter()
-        .filter(|(row, figures)| figures.meets(row, &row.must) == Some(false));
-    let short: Vec<&str> = short.map(|(row, _)| row.name.as_str()).collect();
     if !short.is_empty() {
         println!("Short of the target: {}", short.join(" "));
     }
-    if options.write {
-        page::update(&results)?;
-    }
+
     ensure!(
         bench.our_failures == 0,
         "{} of our runs failed",

@@ -14,7 +14,7 @@ const START: &str = "<!-- Written by `cargo xtask bench --write`, down to the ne
 const END: &str = "<!-- End of the table. -->";
 
 /// Records `results`, and draws the table and the chart again. Other rows keep their figures.
-pub(super) fn update(results: &[(&Row, Figures)]) -> Result<()> {
+pub(super) fn update(row: &Row, figures: &Figures) -> Result<()> {
     let [record_path, page_path, chart_path] =
         ["json", "md", "svg"].map(|kind| workspace().join("docs/performance").with_extension(kind));
     let mut record: Map<String, Value> = match fs::read(&record_path) {
@@ -23,11 +23,7 @@ pub(super) fn update(results: &[(&Row, Figures)]) -> Result<()> {
         }
         Err(_) => Map::new(),
     };
-    record.extend(
-        results
-            .iter()
-            .map(|(row, figures)| (row.name.clone(), figures.to_json())),
-    );
+    record.insert(row.name.clone(), figures.to_json());
     let lines: Vec<String> = record
         .iter()
         .map(|(name, runs)| format!("  {name:?}: {runs}"))
@@ -39,7 +35,6 @@ pub(super) fn update(results: &[(&Row, Figures)]) -> Result<()> {
     let page = fs::read_to_string(&page_path).unwrap_or_else(|_| "# Performance\n".into());
     fs::write(&page_path, with_table(&page, &table(&all)))?;
     fs::write(&chart_path, super::chart::draw(&all))?;
-    println!("Wrote {} and its chart.", page_path.display());
     Ok(())
 }
 
