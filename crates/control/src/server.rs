@@ -12,7 +12,6 @@ use crate::connection::Connection;
 
 /// How long a client may keep the others waiting before it has sent its request.
 const TURN: Duration = Duration::from_secs(5);
-
 /// The most clients connected at once.
 const MAX_CLIENTS: usize = 8;
 /// Clients' tokens count up from the next one.

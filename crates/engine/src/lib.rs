@@ -58,7 +58,6 @@ mod finish;
 mod flow;
 mod forward;
 mod guest;
-
 mod icmp;
 mod ingress;
 mod memory;

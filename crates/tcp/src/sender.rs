@@ -59,7 +59,6 @@ pub(crate) struct Sender {
     pub(crate) fin: Fin,
     /// The guest's window, from the start of the flight, and its shift count.
     pub(crate) window: usize,
-
     pub(crate) scale: u8,
     pub(crate) mss: u16,
     pub(crate) sack: bool,
@@ -85,7 +84,6 @@ impl Sender {
             },
             fin: Fin::Unseen,
             window: 0,
-
             scale: 0,
             mss: 536,
             sack: false,

@@ -15,7 +15,6 @@ use passt_rules::{Direction, Forward, Protocol};
 
 use self::auto::Services;
 pub use self::error::ForwardError;
-
 use crate::ports::{OpenPort, PortId, Role};
 use crate::sockets::{BEYOND_LISTENERS, Side, stop_pacing_if_local};
 use crate::state::State;

@@ -116,10 +116,10 @@ impl State {
             return self.on_connect_failed(id, error);
         }
         self.with_connection(id, |connection, host, _| {
+            host.socket.on_ready(ready);
             if ready.contains(Interest::ERROR) {
                 return connection.reset();
             }
-            host.socket.on_ready(ready);
             if ready.intersects(Interest::READ | Interest::READ_CLOSED | Interest::URGENT) {
                 connection.on_readable();
             }

@@ -4,6 +4,7 @@ use std::io::{ErrorKind, Read, Write};
 use std::net::Shutdown;
 use std::time::Duration;
 
+use nix::sys::signal::Signal;
 use passt_testkit::*;
 use socket2::{SockRef, TcpKeepalive};
 
@@ -21,6 +22,7 @@ on_every_link!(
     stalled_readers_cost_no_cpu_and_can_resume,
     data_for_a_stalled_guest_wakes_nobody_and_arrives_later,
     urgent_data_keeps_its_place_in_the_stream,
+    what_precedes_a_reset_is_delivered_even_past_urgent_data,
     keep_alives_are_answered_and_passed_on,
     exiting_delivers_what_was_acknowledged_or_resets,
 );
@@ -244,19 +246,47 @@ fn urgent_data_keeps_its_place_in_the_stream(link: Link) {
     }
 }
 
+fn what_precedes_a_reset_is_delivered_even_past_urgent_data(link: Link) {
+    let guest = Guest::start(link, "");
+    let ends = guest.pair(REMOTE, (FAR4, 7000));
+    chat(&ends);
+    let (mut near, mut far) = ends;
+    SockRef::from(&near).set_out_of_band_inline(true).unwrap();
+    far.set_nodelay(true).unwrap();
+    // So that one event tells of all of it.
+    guest.daemon.signal(Signal::SIGSTOP);
+    eventually("it has stopped", || {
+        guest.daemon.status("State").unwrap() == "T"
+    });
+    far.write_all(b"before").unwrap();
+    SockRef::from(&far).send_out_of_band(b"!").unwrap();
+    far.write_all(b"after").unwrap();
+    eventually("the host has it", || {
+        let socket = REMOTE.sh("ss -Htn sport = 7000");
+        let unacknowledged = socket.split_whitespace().nth(2);
+        unacknowledged == Some("0")
+    });
+    abort(far);
+    guest.daemon.signal(Signal::SIGCONT);
+    let mut got = [0; 12];
+    near.read_exact(&mut got).unwrap();
+    assert_eq!(&got, b"before!after");
+    assert_reset(&near);
+}
+
 fn keep_alives_are_answered_and_passed_on(link: Link) {
     let guest = Guest::start(link, "");
     let second = Duration::from_secs(1);
     let impatient = TcpKeepalive::new()
         .with_time(second)
         .with_interval(second)
-        .with_retries(1);
+        .with_retries(3);
     let pairs = FAR.map(|far| guest.pair(REMOTE, (far, 7000)));
     for (near, _) in &pairs {
         SockRef::from(near).set_tcp_keepalive(&impatient).unwrap();
     }
-    eventually("each has sent two", || {
-        guest.counter("TcpExtTCPKeepAlive") >= 4
+    eventually("each has sent more than may go unanswered", || {
+        guest.counter("TcpExtTCPKeepAlive") >= 10
     });
     eventually("the host's sockets keep alive too", || {
         HOST.sh("ss -Htno dport = 7000")
