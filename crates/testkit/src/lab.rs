@@ -191,6 +191,8 @@ fn open_binaries(folder: &Path) -> Vec<(&'static str, fs::File)> {
 
 /// Daemons' messages then show up in the output of a failed test.
 fn serve_syslog() {
+    // Daemons drop what does not fit, and by default only ten messages do.
+    fs::write("/proc/sys/net/unix/max_dgram_qlen", "512").expect("the lab has its own network");
     let socket = UnixDatagram::bind("/dev/log").expect("the lab has its own /dev");
     fs::set_permissions("/dev/log", fs::Permissions::from_mode(0o666)).expect("we own it");
     thread::spawn(move || {

@@ -47,6 +47,12 @@ fn feign_control_group(bytes: usize) {
     ));
 }
 
+/// Makes it look as if the host forgot UDP flows after `seconds`.
+pub(crate) fn set_udp_timeouts(seconds: u32) {
+    sh(&format!("mkdir timeouts; mount --bind timeouts /proc/sys/net/netfilter
+         echo {seconds} | tee timeouts/nf_conntrack_udp_timeout timeouts/nf_conntrack_udp_timeout_stream"));
+}
+
 fn counter(name: &str) -> u64 {
     let status = crate::pesto::status();
     status["counters"][name].as_u64().expect("no such counter")
@@ -94,7 +100,7 @@ fn begin_connecting(net: &Net, to: SocketAddr) -> Socket {
 
 fn without_descriptors_flows_are_refused_until_some_end(link: Link) {
     let guest = limited(link, 200, 16, "-t 8000");
-    let before = guest.daemon.descriptors();
+    let (_bystander, before) = (bystander(&guest), guest.daemon.descriptors());
     let pairs = fill_with_connections(&guest);
     assert!(pairs.len() > 150, "only {} connections", pairs.len());
 
@@ -103,7 +109,7 @@ fn without_descriptors_flows_are_refused_until_some_end(link: Link) {
     client.send(b"refused").unwrap();
     assert_silent(&server);
     assert_eq!(counter("refused_no_socket"), 3);
-    assert_contains(&syslog(), &["ulimit -n"]);
+    eventually("the remedy is logged", || syslog().contains("ulimit -n"));
     guest.daemon.assert_idle();
     pairs.iter().for_each(chat);
 
@@ -273,6 +279,8 @@ fn a_saved_state_that_would_exceed_the_memory_is_refused() {
 #[ignore = "needs root, for a lab"]
 fn a_full_flow_table_refuses_flows_until_some_expire() {
     lab_within(Duration::from_secs(300), || {
+        // No flow may expire before a slow machine has filled the table.
+        set_udp_timeouts(75);
         let guest = limited(Link::Tap, 200, 266, "-t 8000");
         let (bystander, before) = (bystander(&guest), memory(&guest.daemon));
         let (sprayer, mut ports) = (guest.udp((HOST4, 0)), (1..=u16::MAX).cycle());
@@ -294,7 +302,7 @@ fn a_full_flow_table_refuses_flows_until_some_expire() {
         guest.daemon.assert_idle();
         chat(&bystander);
 
-        within(Duration::from_secs(90), "the memory is returned", || {
+        within(Duration::from_secs(150), "the memory is returned", || {
             memory(&guest.daemon) < before + 2048
         });
         exchange(REMOTE.pair(&guest, (HOST4, 8000)), MIB);

@@ -98,7 +98,10 @@ fn a_udp_server_that_starts_late_is_found_on_either_version(link: Link) {
     let guest = Guest::start(link, "-u 8000,8001");
     for (server, port) in [(HOST4, 8000), (HOST6, 8001)] {
         let client = HOST.udp_to(("127.0.0.1", port));
+        let refusals = || guest.counter("UdpNoPorts") + guest.counter("Udp6NoPorts");
+        let before = refusals();
         client.send(b"too early").unwrap();
+        eventually("both versions are tried", || refusals() == before + 2);
         assert_silent(&client);
         round_trip(&client, &guest.udp((server, port)), 100);
     }
@@ -278,8 +281,7 @@ fn the_hosts_binding_sysctls_make_no_difference() {
 fn many_clients_of_one_udp_port_each_get_their_own_datagrams_in_order() {
     lab(|| {
         // The first clients' flows expire while the later ones come.
-        sh("mkdir short; echo 2 | tee short/nf_conntrack_udp_timeout short/nf_conntrack_udp_timeout_stream
-            mount --bind short /proc/sys/net/netfilter");
+        crate::exhaustion::set_udp_timeouts(2);
         let guest = Guest::pasta("-c control -u 8000");
         let server = guest.udp((HOST4, 8000));
         // Half of them take the loopback bypass.

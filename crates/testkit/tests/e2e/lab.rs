@@ -53,7 +53,7 @@ fn its_wire_delays_and_loses_frames() {
         wire.set_loss(1.0);
         client.send(b"lost").unwrap();
         assert_silent(&server);
-        assert!(wire.lost() > 0);
+        eventually("the loss is counted", || wire.lost() > 0);
     });
 }
 

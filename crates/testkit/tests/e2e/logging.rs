@@ -167,7 +167,7 @@ fn a_capture_can_be_read_while_it_grows(link: Link) {
     exchange(guest.pair(REMOTE, (FAR4, 7000)), 100);
     round_trip(&guest.udp_to((FAR6, 9001)), &REMOTE.udp((FAR6, 9001)), 333);
     let printed = eventually("the last frame is written", || {
-        Some(sh("tcpdump -nr - <capture"))
+        Some(HOST.try_sh("tcpdump -nr - <capture").stdout)
             .filter(|printed| printed.matches("UDP, length 333").count() == 2)
     });
     assert_contains(

@@ -128,7 +128,9 @@ fn outbound_interfaces_carry_the_flows_and_are_the_template() {
 fn a_protocol_that_is_off_is_dropped_silently(link: Link) {
     for far in FAR {
         let (tcp, udp) = (REMOTE.listen((far, 7000)), REMOTE.udp((far, 7000)));
-        let pings = |guest: &Guest| guest.try_sh(&format!("ping -c1 -W1 {far}")).status == 0;
+        let pings = |guest: &Guest, seconds: u32| {
+            guest.try_sh(&format!("ping -c1 -W{seconds} {far}")).status == 0
+        };
 
         let guest = Guest::start(link, "--no-tcp");
         let attempt = guest.connect_within((far, 7000), Duration::from_millis(500));
@@ -141,14 +143,14 @@ fn a_protocol_that_is_off_is_dropped_silently(link: Link) {
         client.send(b"anyone?").unwrap();
         assert_silent(&udp);
         assert_silent(&client);
-        assert!(pings(&guest));
+        assert!(pings(&guest, 10));
 
         let guest = Guest::start(link, "--no-icmp");
         // This option ends neighbour discovery too.
         guest.ip(&format!(
             "neighbour replace {GATEWAY6} lladdr 9a:55:9a:55:9a:55 dev eth0"
         ));
-        assert!(!pings(&guest));
+        assert!(!pings(&guest, 1));
         chat(&(guest.connect((far, 7000)).unwrap(), accept(&tcp)));
     }
 }

@@ -458,9 +458,18 @@ fn a_vmm_that_abandons_the_state_halfway_costs_no_connection() {
         let mut vm = Move::prepare("");
         let ends = vm.connect(FAR4, 7000);
         let transfers = fill_queues(&ends);
-        pause(500);
+        eventually("more is queued than a pipe holds", || {
+            let socket = HOST.sh("ss -Htn dport = 7000");
+            socket
+                .split_whitespace()
+                .flat_map(str::parse::<usize>)
+                .sum::<usize>()
+                > 200_000
+        });
         let back_end = &vm.guest.vmm().stop().back_end;
-        let pipe = back_end.begin_save().unwrap();
+        let mut pipe = back_end.begin_save().unwrap();
+        // The first byte comes when the work of saving is done.
+        pipe.read_exact(&mut [0]).unwrap();
         vm.guest.daemon.assert_idle();
         drop(pipe);
         assert!(vm.guest.vmm().stop().back_end.check().is_err());

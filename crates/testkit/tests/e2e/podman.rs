@@ -5,7 +5,7 @@ use std::net::IpAddr;
 use passt_testkit::*;
 
 /// Echoes TCP on ports 80 to 82 and UDP on port 80, over both IP versions.
-const ECHO: &str = "sh -c 'socat UDP6-RECVFROM:80,fork EXEC:cat &
+const ECHO: &str = "sh -c 'socat -t 20 UDP6-RECVFROM:80,fork EXEC:cat &
     for port in 82 81 80; do socat -t 20 TCP6-LISTEN:$port,fork EXEC:cat & done; wait'";
 
 fn start_echo(podman: &Podman, options: &str) {

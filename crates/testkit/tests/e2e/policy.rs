@@ -2,7 +2,6 @@
 
 use std::fs;
 use std::io::ErrorKind;
-use std::time::Duration;
 
 use passt_testkit::*;
 
@@ -24,10 +23,7 @@ fn assert_allowed(guest: &Net, server: &Net, address: impl ToString, port: u16) 
 fn assert_denied(guest: &Net, server: &Net, address: impl ToString, port: u16) {
     let address = (address.to_string(), port);
     let (tcp, udp) = (server.listen(("::", port)), server.udp(("::", port)));
-    // A dropped SYN would be repeated only after a second.
-    let error = guest
-        .connect_within(&address, Duration::from_millis(900))
-        .expect_err("it connected");
+    let error = guest.connect(&address).expect_err("it connected");
     assert_ne!(error.kind(), ErrorKind::TimedOut, "TCP to {address:?}");
     let client = guest.udp_to(&address);
     client.send(b"anyone?").unwrap();
@@ -36,6 +32,12 @@ fn assert_denied(guest: &Net, server: &Net, address: impl ToString, port: u16) {
     assert_silent(udp);
     tcp.set_nonblocking(true).unwrap();
     assert!(tcp.accept().is_err());
+}
+
+/// Waits until a change of the host's has reached the rules.
+fn await_denial(guest: &Net, address: &str) {
+    let _listener = HOST.listen(("::", 6999));
+    eventually("it is denied", || guest.connect((address, 6999)).is_err());
 }
 
 fn the_first_matching_rule_decides(link: Link) {
@@ -160,7 +162,7 @@ fn host_includes_an_address_that_comes_later() {
     lab(|| {
         let guest = Guest::pasta("--deny host");
         HOST.ip("address add 203.0.113.9/32 dev lo; address add 2001:db8:9::9/128 dev lo");
-        pause(1000);
+        await_denial(&guest, "2001:db8:9::9");
         assert_denied(&guest, HOST, "203.0.113.9", 7000);
         assert_denied(&guest, HOST, "2001:db8:9::9", 7000);
     });
@@ -173,7 +175,7 @@ fn host_includes_whole_ranges_that_are_local() {
         HOST.ip("address add 203.0.113.1/25 dev lo");
         let guest = Guest::pasta("--deny host");
         HOST.ip("route add local 203.0.113.128/25 dev lo");
-        pause(1000);
+        await_denial(&guest, "203.0.113.200");
         assert_denied(&guest, HOST, "203.0.113.2", 7000);
         assert_denied(&guest, HOST, "203.0.113.200", 7000);
     });

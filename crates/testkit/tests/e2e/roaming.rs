@@ -27,9 +27,12 @@ fn go_online([v4, v6]: [impl ToString; 2]) {
 #[track_caller]
 fn assert_aliases_lead_to(guest: &Net, addresses: [&str; 2]) {
     for (alias, address) in ALIASES.into_iter().zip(addresses) {
-        let listener = HOST.listen((address, 7000));
-        let near = within(Duration::from_secs(5), "the alias follows the host", || {
-            guest.connect_within((alias, 7000), Duration::from_millis(500))
+        let (near, listener) = within(Duration::from_secs(5), "the alias follows the host", || {
+            // An attempt that is given up must not leave its connection to the next.
+            let listener = HOST.listen((address, 7000));
+            guest
+                .connect_within((alias, 7000), Duration::from_millis(500))
+                .map(|near| (near, listener))
         });
         exchange((near, accept(&listener)), 1000);
     }
