@@ -1,8 +1,6 @@
 //! The command that pasta spawns.
 
 use std::ffi::OsString;
-use std::fs::File;
-use std::io::Read;
 use std::os::unix::process::CommandExt;
 use std::path::Path;
 use std::{env, process};
@@ -20,8 +18,6 @@ use crate::error::Result;
 
 const DEFAULT_SHELL: &str = "/bin/sh";
 const MAX_HOSTNAME: usize = 64;
-/// The most bytes that are searched for options, as for resolvers.
-const MAX_RESOLV_CONF: u64 = 64 * 1024;
 
 /// The command in its namespaces. Dropping this kills it, and all that it has started.
 pub(crate) struct Command {
@@ -36,9 +32,6 @@ pub(crate) struct Command {
 struct OwnResolvConf {
     /// The forwarding address, with its interface if it needs one.
     nameserver: String,
-    /// The `options` lines that the host's file had at the start.
-    options: String,
-    search: Vec<String>,
 }
 
 impl Command {
@@ -81,21 +74,18 @@ impl Command {
                 true => format!("{forwarder}%{}", config.guest_interface_index),
                 false => forwarder.to_string(),
             },
-            options: options_lines(&description.host.resolv_conf),
-            search: hosts.search.clone(),
         });
-        self.init.set_resolv_conf(&own.contents())?;
+        self.init.set_resolv_conf(&own.contents(hosts))?;
         if description.is_fenced() {
             self.init.hide_name_services()?;
         }
         Ok(())
     }
 
-    /// Passes a change of the host's search list on.
+    /// Passes a change of the host's search list or options on.
     pub(crate) fn follow(&mut self, hosts: &ResolvConf) {
-        if let Some(own) = &mut self.resolv_conf {
-            own.search.clone_from(&hosts.search);
-            let sent = self.init.set_resolv_conf(&own.contents());
+        if let Some(own) = &self.resolv_conf {
+            let sent = self.init.set_resolv_conf(&own.contents(hosts));
             sent.unwrap_or_else(|error| debug!("{error}"));
         }
     }
@@ -112,24 +102,15 @@ impl Command {
 }
 
 impl OwnResolvConf {
-    fn contents(&self) -> String {
+    fn contents(&self, hosts: &ResolvConf) -> String {
         let mut contents = format!("nameserver {}\n", self.nameserver);
-        if !self.search.is_empty() {
-            contents += &format!("search {}\n", self.search.join(" "));
+        for (keyword, words) in [("search", &hosts.search), ("options", &hosts.options)] {
+            if !words.is_empty() {
+                contents += &format!("{keyword} {}\n", words.join(" "));
+            }
         }
-        contents + &self.options
+        contents
     }
-}
-
-fn options_lines(resolv_conf: &Path) -> String {
-    let mut bytes = Vec::new();
-    // To the C library, too, a file that cannot be read is an empty one.
-    let _ =
-        File::open(resolv_conf).and_then(|file| file.take(MAX_RESOLV_CONF).read_to_end(&mut bytes));
-    let text = String::from_utf8_lossy(&bytes);
-    let lines = text.split(['\r', '\n']);
-    let lines = lines.filter(|line| line.starts_with("options"));
-    lines.flat_map(|line| [line, "\n"]).collect()
 }
 
 fn program(words: &[OsString]) -> process::Command {

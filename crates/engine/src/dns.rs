@@ -169,13 +169,13 @@ impl DnsFlow {
         self.advance(id, io);
     }
 
-    /// Sends the guest a reply that no resolver has made.
-    pub(crate) fn reply_itself(&mut self, reply: Datagrams<'_>, io: &mut Dialer<'_>) {
-        self.deliver(reply, None, io);
-    }
-
     /// Without `link`, the reply waits in the outbox.
-    fn deliver(&mut self, reply: Datagrams<'_>, link: Option<&mut dyn Sink>, io: &mut Dialer<'_>) {
+    pub(crate) fn deliver(
+        &mut self,
+        reply: Datagrams<'_>,
+        link: Option<&mut dyn Sink>,
+        io: &mut Dialer<'_>,
+    ) {
         self.activity.record(Side::Host, &reply, io.context);
         self.leg.send(reply, link, io.context);
     }

@@ -462,7 +462,7 @@ fn deliver(
             flow.deadline(io.view)
         }
         Some(Kind::Dns(flow)) if from == Side::Host => {
-            flow.reply_itself(datagrams, io);
+            flow.deliver(datagrams, None, io);
             flow.deadline(io.view)
         }
         Some(Kind::Dns(flow)) => {

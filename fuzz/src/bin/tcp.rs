@@ -335,8 +335,7 @@ impl Run {
         assert!(ends, "stuck: {:?}", self.rig.connection);
 
         let (uploaded, rig) = (self.rig.uploaded(), self.rig);
-        // A socket that fails drops what it had yet to send.
-        let is_whole = uploaded.len() == self.upload || rig.socket.has_hung_up;
+        let is_whole = rig.socket.taken == self.upload;
         assert!(
             uploaded.len() <= self.upload && uploaded == pattern(0, uploaded.len()),
             "the upload is damaged"

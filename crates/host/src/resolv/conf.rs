@@ -22,13 +22,23 @@ pub struct Nameserver {
 }
 
 /// The parts of `resolv.conf` that concern a guest.
-#[derive(Clone, Debug, PartialEq, Eq)]
+///
+/// Two are equal if they have the same resolvers and domains, whatever their options.
+#[derive(Clone, Debug, Eq)]
 #[non_exhaustive]
 pub struct ResolvConf {
     /// The first three of each IP version, in order; `127.0.0.1` if there is none.
     pub nameservers: Vec<Nameserver>,
     /// The first six domains of the last `search` or `domain` line.
     pub search: Vec<String>,
+    /// The words of all `options` lines, such as `ndots:2`.
+    pub options: Vec<String>,
+}
+
+impl PartialEq for ResolvConf {
+    fn eq(&self, other: &Self) -> bool {
+        self.nameservers == other.nameservers && self.search == other.search
+    }
 }
 
 impl ResolvConf {
@@ -46,11 +56,14 @@ impl ResolvConf {
     /// assert_eq!(conf.nameservers[0].scope.as_deref(), Some("eth0"));
     /// assert_eq!(conf.search, ["a.test"]);
     /// assert_eq!(conf, passt_host::ResolvConf::parse(b"nameserver fe80::1%eth0\rsearch a.test\r"));
+    /// let conf = passt_host::ResolvConf::parse(b"options\tndots:2 # why\r\noptions rotate");
+    /// assert_eq!(conf.options, ["ndots:2", "rotate"]);
     /// ```
     pub fn parse(contents: &[u8]) -> Self {
         let mut conf = Self {
             nameservers: Vec::new(),
             search: Vec::new(),
+            options: Vec::new(),
         };
         let text = String::from_utf8_lossy(contents).replace("\r\n", "\n");
         for (line, number) in text.split(['\n', '\r']).zip(1_usize..) {
@@ -80,6 +93,7 @@ impl ResolvConf {
             }
             "search" => self.set_search(words.take(Self::MAX_SEARCH_DOMAINS)),
             "domain" => self.set_search(words.take(1)),
+            "options" => self.options.extend(words.map(String::from)),
             _ if resembles_a_keyword(line) => {
                 return Err(
                     "the keyword must start the line, in lower case, with a space after it",

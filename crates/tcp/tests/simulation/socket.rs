@@ -31,6 +31,8 @@ pub(crate) struct FakeSocket {
     /// The socket has failed, and no call has reported that yet.
     pub(crate) has_error: bool,
     pub(crate) keep_alive: Option<Duration>,
+    /// All that `send` has taken, including what a failure dropped.
+    pub(crate) taken: usize,
     pub(crate) sends: usize,
     pub(crate) peeks: usize,
 }
@@ -70,6 +72,7 @@ impl HostSocket for FakeSocket {
         self.queued.resize(start + data.len().min(self.room()), 0);
         let taken = data.copy_to(&mut self.queued[start..]);
         self.awaits_room |= taken < data.len();
+        self.taken += taken;
         self.sends += 1;
         Ok(taken)
     }

@@ -190,7 +190,7 @@ fn a_command_follows_the_hosts_resolver_however_its_file_is_replaced() {
         )
         .unwrap();
         spawn_as_user(&format!("pasta --config-net --deny any sh -c '{script}'"));
-        await_file("seen");
+        assert!(await_file("seen").contains("options ndots:2 timeout:1\n"));
         let replacements = [
             "cat new >/etc/resolv.conf",
             "cp new /etc/new; mv /etc/new /etc/resolv.conf",
@@ -201,13 +201,13 @@ fn a_command_follows_the_hosts_resolver_however_its_file_is_replaced() {
         for (replace, number) in replacements.into_iter().zip(2..) {
             let (resolver, answer) = (format!("127.0.0.{number}"), format!("203.0.113.{number}"));
             Dns::serve(HOST, &resolver, &answer);
-            let search = format!("search number{number}.test");
+            let search = format!("search number{number}.test\noptions ndots:{number}");
             fs::write("new", format!("nameserver {resolver}\n{search}\n")).unwrap();
             sh(replace);
-            let facts = [&answer, &search, "options ndots:2"];
+            let facts = [&answer, &search];
             eventually(replace, || {
                 let seen = await_file("seen");
-                facts.iter().all(|fact| seen.contains(fact))
+                facts.iter().all(|fact| seen.contains(*fact))
             });
         }
     });
