@@ -15,6 +15,7 @@
 
 use std::fs::File;
 use std::io::{self, BufRead, BufReader, Seek};
+use std::os::unix::fs::FileExt;
 use std::time::Instant;
 
 use nix::sys::socket::SockProtocol;
@@ -253,14 +254,18 @@ impl InUse {
             tcp: true,
             udp: true,
         };
-        counters.read(family, &mut |row| {
-            let mut words = row.split_whitespace();
+        // The file has about 150 bytes. One call reads it, which is most of what an idle scan costs.
+        let mut text = [0; 512];
+        let file = counters.0[family].as_ref();
+        let len = file.map_or(Ok(0), |file| file.read_at(&mut text, 0))?;
+        for row in text[..len].split(|byte| *byte == b'\n') {
+            let mut words = row.split(|byte| *byte == b' ');
             match (words.next(), words.next(), words.next()) {
-                (Some("TCP:" | "TCP6:"), Some("inuse"), Some("0")) => in_use.tcp = false,
-                (Some("UDP:" | "UDP6:"), Some("inuse"), Some("0")) => in_use.udp = false,
+                (Some(b"TCP:" | b"TCP6:"), Some(b"inuse"), Some(b"0")) => in_use.tcp = false,
+                (Some(b"UDP:" | b"UDP6:"), Some(b"inuse"), Some(b"0")) => in_use.udp = false,
                 _ => {}
             }
-        })?;
+        }
         Ok(in_use)
     }
 }

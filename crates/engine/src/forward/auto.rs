@@ -24,6 +24,10 @@ pub(super) struct Services {
 }
 
 impl Services {
+    fn is_empty(&self) -> bool {
+        self.tcp.is_empty() && self.udp.is_empty()
+    }
+
     pub(super) fn of(&self, protocol: Protocol) -> impl Iterator<Item = Port> {
         if protocol == Protocol::Tcp {
             &self.tcp
@@ -70,7 +74,10 @@ impl Forwarding {
             // Our socket in the namespace would be in the way of the guest's own responder.
             .filter(|port| side == Side::Host || !is_discovery_port(*port))
             .collect();
-        *services = Services { tcp, udp, ours };
+        let before = std::mem::replace(services, Services { tcp, udp, ours });
+        if before.is_empty() && services.is_empty() {
+            return false;
+        }
 
         let automatic: Vec<_> = self.rules[side]
             .iter()
