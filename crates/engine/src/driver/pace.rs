@@ -182,6 +182,13 @@ mod tests {
     fn the_tail_of_a_write_does_not_end_a_stream() {
         let write = [([64 << 10, 0], 900), ([64 << 10, 0], 900), ([192, 0], 900)];
         assert_eq!(settled(&write), naps([1800; 3]));
+        let whole_segment = [([64 << 10, 0], 900), ([1472, 0], 900)];
+        assert!(!settled(&whole_segment).contains(&Wait::Sleep));
+    }
+
+    #[test]
+    fn a_slow_stream_of_whole_batches_just_sleeps() {
+        assert_eq!(settled(&[([0, 320 << 10], 4000)]), [Wait::Sleep]);
     }
 
     #[test]

@@ -76,12 +76,17 @@ impl Stream {
     /// The nap to take now, if any. `interactive` is when there last was a message or a datagram.
     pub(super) fn nap(&self, now: Instant, interactive: Option<Instant>) -> Option<Duration> {
         let limit = |since: Instant| (now - since) / QUIET_PER_NAP;
-        // Large pieces need no batching, and their sender may be blocked on a full link.
-        let is_batched = self.is_fast_upload() && self.last_piece >= BATCH / 2;
-        (self.streak >= STREAK && !is_batched).then(|| {
+        (self.streak >= STREAK && !self.is_batched()).then(|| {
             let wanted = self.wanted.min(interactive.map_or(LONGEST_NAP, limit));
             wanted.max(NAP).min(limit(self.began).max(SHORTEST_NAP))
         })
+    }
+
+    /// Whether the pieces are large enough without naps.
+    fn is_batched(&self) -> bool {
+        // A fast guest may be blocked on a full link. A slow stream brings nothing within a nap.
+        (self.is_fast_upload() && self.last_piece >= BATCH / 2)
+            || (self.mean_interval > LONGEST_NAP && self.mean_piece >= BATCH)
     }
 
     /// The sender may have been waiting for us all along, so the next nap is shorter.
@@ -91,7 +96,9 @@ impl Stream {
 
     /// Data has come only after `pause`, which is longer than any nap in it.
     pub(super) fn on_long_pause(&mut self, pause: Duration) {
-        if self.last_piece < BULK || pause >= GAP || self.is_fast_upload() {
+        // The last piece may be only the tail of a write.
+        let piece = self.last_piece.max(self.mean_piece);
+        if piece < BULK || pause >= GAP || self.is_fast_upload() {
             self.streak = 0;
             self.largest_piece = 0;
             self.wanted = Duration::ZERO;
@@ -100,7 +107,7 @@ impl Stream {
         // A sender with a small window brings no more in a longer nap, so aim higher only as
         // far as that has paid. One long pause may be chance, so the mean rate must agree.
         let aim = BATCH.min(self.largest_piece.saturating_mul(2));
-        let by_pause = pause * aim / self.last_piece;
+        let by_pause = pause * aim / piece;
         self.wanted = by_pause.min(self.batch_time()).min(LONGEST_NAP);
     }
 
