@@ -43,8 +43,12 @@ impl Activity {
         context.interactive.on_datagram(context.now);
         // The acknowledgements of an upload are no messages.
         let is_upload = self.bytes.guest > SMALL * self.datagrams.guest;
-        if from == Side::Host && len <= SMALL && !is_upload {
-            context.interactive.on_message(context.now);
+        match from {
+            _ if len > SMALL || is_upload => {}
+            Side::Host => context.interactive.on_message(context.now),
+            // Nor are those of a download.
+            Side::Guest if self.bytes.host > SMALL * self.datagrams.host => {}
+            Side::Guest => context.interactive.hold.on_request(context.now),
         }
     }
 

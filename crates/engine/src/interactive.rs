@@ -5,16 +5,20 @@ use std::time::{Duration, Instant};
 use passt_inany::Family;
 use passt_wire::{Burst, Bytes, Full, MAX_FRAME, Offload, Offloads, Shape, Sink};
 
+use crate::hold::Hold;
+
 /// The most payload that counts as a small message.
 pub(crate) const SMALL: u64 = 1024;
 /// How long after a small message the next is expected.
-const HOLD: Duration = Duration::from_millis(5);
+const EXPECTED: Duration = Duration::from_millis(5);
+const SHORT_BURST: usize = 3 * MAX_FRAME;
 
 /// When the guest last had traffic that suffers from delay.
 #[derive(Debug, Default)]
 pub(crate) struct Interactive {
     last_message: Option<Instant>,
     last_datagram: Option<Instant>,
+    pub(crate) hold: Hold,
 }
 
 impl Interactive {
@@ -22,6 +26,7 @@ impl Interactive {
     #[inline]
     pub(crate) fn on_message(&mut self, now: Instant) {
         self.last_message = Some(now);
+        self.hold.on_message(now);
     }
 
     #[inline]
@@ -31,7 +36,7 @@ impl Interactive {
 
     #[inline]
     pub(crate) fn expects_message(&self, now: Instant) -> bool {
-        self.last_message.is_some_and(|last| now < last + HOLD)
+        self.last_message.is_some_and(|last| now < last + EXPECTED)
     }
 
     /// The time of the last message or datagram.
@@ -40,10 +45,9 @@ impl Interactive {
     }
 }
 
-/// A link that takes at most 64 KiB in a burst.
+/// A link that takes at most 192 KiB in a burst.
 ///
 /// A message waits for the burst before it, and then for the program that reads that burst.
-/// Short ones halve the wait, and cost a download about a third of its top rate.
 pub(crate) struct ShortBursts<'a>(pub(crate) &'a mut dyn Sink);
 
 impl Sink for ShortBursts<'_> {
@@ -51,9 +55,8 @@ impl Sink for ShortBursts<'_> {
         self.0.offloads()
     }
 
-    /// Not the link's own: a larger frame would not fit a short burst.
-    fn max_frame(&self, _: Family) -> usize {
-        MAX_FRAME
+    fn max_frame(&self, family: Family) -> usize {
+        self.0.max_frame(family).min(SHORT_BURST)
     }
 
     fn send(&mut self, frame: Bytes<'_>, offload: Offload) -> Result<(), Full> {
@@ -61,7 +64,7 @@ impl Sink for ShortBursts<'_> {
     }
 
     fn send_burst(&mut self, mut shape: Shape, burst: &mut dyn Burst) -> Result<(), Full> {
-        let whole_frames = MAX_FRAME - MAX_FRAME % shape.frame_payload.max(1);
+        let whole_frames = SHORT_BURST - SHORT_BURST % shape.frame_payload.max(1);
         shape.total_payload = shape.total_payload.min(whole_frames);
         self.0.send_burst(shape, burst)
     }
@@ -101,8 +104,8 @@ mod tests {
     #[test]
     fn a_short_burst_is_whole_frames() {
         for (frame, total, asked) in [
-            (1448, 1 << 20, 65160),
-            (65468, 1 << 20, 65468),
+            (1448, 1 << 20, 195_480),
+            (65468, 1 << 20, 196_404),
             (1448, 9, 9),
         ] {
             let mut link = Asked(0);

@@ -79,6 +79,7 @@ mod flow;
 mod forward;
 mod groups;
 mod guest;
+mod hold;
 mod hook;
 mod host;
 mod icmp;

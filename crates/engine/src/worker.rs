@@ -28,6 +28,8 @@ pub(crate) struct Worker {
     pub(crate) reassembly: Reassembly,
     /// The link has refused a frame, and has had no event since.
     pub(crate) link_full: bool,
+    /// Connections with bulk miss their turns. Only a driver sets it, since it needs a running clock.
+    pub(crate) holds_bulk: bool,
     /// With further workers: the connections that have been active since those were last balanced.
     pub(crate) active: Option<Vec<FlowId>>,
     /// Flows that are with another worker, and whose segments were put together from fragments here.
@@ -46,6 +48,7 @@ impl Worker {
             inbox: None,
             reassembly: Reassembly::default(),
             link_full: false,
+            holds_bulk: false,
             active: None,
             missed: Vec::new(),
             context,
@@ -60,6 +63,26 @@ impl Worker {
     pub(crate) fn next_deadline(&self) -> Option<Instant> {
         let deadlines = [self.flows.next_deadline(), self.schedule.acks_due()];
         deadlines.into_iter().flatten().min()
+    }
+
+    /// The table never moves a deadline later, so the first may be one that an acknowledgement
+    /// has cancelled. This corrects it, which is cheaper than waking up for nothing.
+    pub(crate) fn renew_first_deadline(&mut self) {
+        let Some(noted) = self.flows.next_deadline() else {
+            return;
+        };
+        let Some(id) = self.flows.pop_due(noted) else {
+            return;
+        };
+        let fate = match self.flows.get(id).map(|flow| &flow.kind) {
+            Some(Kind::Tcp(tcp)) => Some(tcp.fate()),
+            _ => None,
+        };
+        match fate {
+            Some(Fate::Keep(None)) => {}
+            Some(Fate::Keep(Some(deadline))) => self.flows.wake_by(id, deadline),
+            _ => self.flows.wake_by(id, noted),
+        }
     }
 
     #[inline]
@@ -146,10 +169,14 @@ impl Worker {
             is_full |= serve(self, task, Cause::Woken, link) == Next::LinkRoom;
         }
         for _ in 0..bulk_share {
-            let Some(task) = self.schedule.pop_bulk() else {
-                break;
-            };
-            is_full |= serve(self, task, Cause::Continued, link) == Next::LinkRoom;
+            match self.schedule.pop_bulk() {
+                // Datagrams would overflow their socket meanwhile.
+                Some(task @ Task::Flow(_)) if self.holds_bulk => self.schedule.skip(task),
+                Some(task) => {
+                    is_full |= serve(self, task, Cause::Continued, link) == Next::LinkRoom
+                }
+                None => break,
+            }
         }
         self.link_full = is_full || self.context.outbox.drain_into(link).is_err();
         if self.schedule.blocked() > 2 * (self.flows.len() + self.sockets.len()) {

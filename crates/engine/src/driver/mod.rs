@@ -128,6 +128,9 @@ impl Driver {
             worker.hurry_acks();
             self.transmit(driven);
         }
+        if wait == Wait::Sleep {
+            driven.worker().renew_first_deadline();
+        }
         let until_due = || {
             let deadlines = [deadline, driven.next_deadline(), self.link_deadline()];
             let earliest = deadlines.into_iter().flatten().min();
@@ -205,7 +208,10 @@ impl Driver {
 
     fn transmit(&mut self, driven: &mut impl Driven) {
         if let Some(link) = &mut self.link {
+            let worker = driven.worker();
+            worker.holds_bulk = worker.context.interactive.hold.is_on(worker.context.now);
             driven.transmit(&mut LinkSink(&mut **link));
+            driven.worker().holds_bulk = false;
             link.flush();
             take_link_events(&mut **link, driven);
         }

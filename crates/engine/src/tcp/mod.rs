@@ -123,7 +123,11 @@ impl TcpFlow {
         self.with_host(id, context, |connection, host| {
             connection.on_segments(segments, host)
         });
-        self.was_small &= self.connection.bytes_from_guest() - before <= SMALL;
+        let len = self.connection.bytes_from_guest() - before;
+        self.was_small &= len <= SMALL;
+        if self.was_small && len > 0 {
+            context.interactive.hold.on_request(context.now);
+        }
     }
 
     pub(crate) fn on_ready(&mut self, id: FlowId, ready: Interest, context: &mut Context) {
