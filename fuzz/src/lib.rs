@@ -127,7 +127,11 @@ pub fn pattern(start: usize, len: usize) -> Vec<u8> {
         }
         cycle
     };
-    CYCLE.repeat(len / PERIOD + 2)[start % PERIOD..][..len].into()
+    let mut cycle = CYCLE;
+    cycle.rotate_left(start % PERIOD);
+    let mut bytes = cycle.repeat(len.div_ceil(PERIOD));
+    bytes.truncate(len);
+    bytes
 }
 
 pub fn copy(bytes: Bytes<'_>) -> Vec<u8> {

@@ -167,10 +167,16 @@ impl Machine {
         self.write(at, [address, rest].map(u64::to_le_bytes).as_flattened());
     }
 
-    /// Puts `head` in `slot` of the available ring, sets its index, and kicks.
-    pub fn offer(&self, ring: usize, slot: u16, head: u16, index: u16) {
+    /// Puts `head` in `count` slots of the available ring, from `slot` on.
+    pub fn put_heads(&self, ring: usize, slot: u16, head: u16, count: u16) {
         let [.., available] = layout(ring);
-        self.write(available + 4 + 2 * u64::from(slot), &head.to_le_bytes());
+        let heads = head.to_le_bytes().repeat(count.into());
+        self.write(available + 4 + 2 * u64::from(slot), &heads);
+    }
+
+    /// Sets the available ring's index, and kicks.
+    pub fn publish(&self, ring: usize, index: u16) {
+        let [.., available] = layout(ring);
         self.write(available + 2, &index.to_le_bytes());
         self.kicks[ring].write(1).unwrap();
     }
@@ -182,7 +188,8 @@ impl Machine {
         for (ring, flags) in [(RECEIVE, Ring::WRITE), (TRANSMIT, 0)] {
             let (buffer, len) = (BUFFERS + ring as u64 * PAGE, HEADER + frame.len());
             self.describe(layout(ring)[0], buffer, len as u32, flags, 0);
-            self.offer(ring, 0, 0, 1);
+            self.put_heads(ring, 0, 0, 1);
+            self.publish(ring, 1);
         }
         frame
     }

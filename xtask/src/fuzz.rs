@@ -20,6 +20,9 @@ pub(crate) struct Options {
     /// Build with AddressSanitizer, which is several times slower
     #[arg(long)]
     sanitize: bool,
+    /// Do not guide the fuzzer by comparisons, which makes it up to several times faster
+    #[arg(long)]
+    no_trace_compares: bool,
 }
 
 pub(crate) fn run(options: &Options) -> Result<()> {
@@ -39,8 +42,13 @@ pub(crate) fn run(options: &Options) -> Result<()> {
     for target in targets {
         let corpus = unpack_seeds(target)?;
         let sanitizer = if options.sanitize { "address" } else { "none" };
+        let guidance = if options.no_trace_compares {
+            "--no-trace-compares"
+        } else {
+            ""
+        };
         let mut fuzz = cargo_fuzz(&format!(
-            "run --sanitizer {sanitizer} --codegen-units 16 {target} {corpus} -- -runs={} \
+            "run --sanitizer {sanitizer} {guidance} --codegen-units 16 {target} {corpus} -- -runs={} \
              -dict=fuzz/words.dict -max_len=512 -entropic=0 -timeout=60 -print_final_stats=1",
             options.runs
         ));
@@ -66,5 +74,8 @@ fn cargo_fuzz(arguments: &str) -> Command {
     let mut command = run::cargo(&format!("fuzz {arguments}"));
     // The sanitizer's flag is unstable.
     command.env("RUSTC_BOOTSTRAP", "1");
+    // Otherwise each run takes its heap from the kernel again.
+    command.env("MALLOC_TRIM_THRESHOLD_", (1 << 30).to_string());
+    command.env("MALLOC_MMAP_THRESHOLD_", (32 << 20).to_string());
     command
 }

@@ -82,10 +82,15 @@ struct Driver {
 }
 
 impl Driver {
-    fn offer(&mut self, ring: usize, head: u16) {
+    fn offer(&mut self, ring: usize, head: u16, times: u16) {
         let slot = self.offered[ring] % self.size;
-        self.offered[ring] = self.offered[ring].wrapping_add(1);
-        self.machine.offer(ring, slot, head, self.offered[ring]);
+        self.offered[ring] = self.offered[ring].wrapping_add(times);
+        let before_wrap = times.min(self.size - slot);
+        let after_wrap = (times - before_wrap).min(slot);
+        for (slot, count) in [(slot, before_wrap), (0, after_wrap)] {
+            self.machine.put_heads(ring, slot, head, count);
+        }
+        self.machine.publish(ring, self.offered[ring]);
     }
 
     fn chain(&mut self, ring: usize, address: u64, len: usize, count: u8) {
@@ -97,7 +102,7 @@ impl Driver {
             self.machine
                 .describe(at, address, len as u32, flags, self.described[ring]);
         }
-        self.offer(ring, head);
+        self.offer(ring, head, 1);
     }
 
     fn step(&mut self, step: Step, rig: &mut Rig) {
@@ -135,7 +140,7 @@ impl Driver {
                 transmit,
                 head,
                 times,
-            } => (0..=times).for_each(|_| self.offer(transmit.into(), head)),
+            } => self.offer(transmit.into(), head, u16::from(times) + 1),
             Step::Poke { at, value } => self.machine.write(u64::from(at) % BUFFERS, &[value]),
             Step::Send(len) => rig.send(&pattern(0, len.get().max(14))),
             Step::Burst([frame, total, available]) => drop(burst(
