@@ -1,4 +1,4 @@
-//! Pausing bulk transfers while a request is on its way to a near peer and back.
+//! Pausing downloads while a request is on its way to a near peer and back.
 //!
 //! Each burst wakes the programs at both ends of its transfer. A program that a message wakes
 //! just then may queue behind them for a millisecond, which is many times its round trip.
@@ -21,6 +21,8 @@ pub(crate) struct Hold {
     peer_is_near: bool,
     /// The start and the end of the latest hold.
     latest: Option<(Instant, Instant)>,
+    is_enforced: bool,
+    has_held: bool,
 }
 
 impl Hold {
@@ -42,8 +44,31 @@ impl Hold {
         self.hold_for(READING, now);
     }
 
+    /// Downloads miss their turns until [`Self::end_round`], if the hold is on. Only a driver
+    /// calls it: on a clock that stands still, they would never have another.
     #[inline]
-    pub(crate) fn is_on(&self, now: Instant) -> bool {
+    pub(crate) fn begin_round(&mut self, now: Instant) {
+        (self.is_enforced, self.has_held) = (self.is_on(now), false);
+    }
+
+    #[inline]
+    pub(crate) fn end_round(&mut self) {
+        self.is_enforced = false;
+    }
+
+    /// Whether a download misses the turn that it has now.
+    #[inline]
+    pub(crate) fn holds_download(&mut self) -> bool {
+        self.has_held = self.is_enforced;
+        self.has_held
+    }
+
+    /// Whether a download missed its turn in the last round.
+    pub(crate) fn has_held(&self) -> bool {
+        self.has_held
+    }
+
+    fn is_on(&self, now: Instant) -> bool {
         self.latest.is_some_and(|(_, end)| now < end)
     }
 
@@ -80,6 +105,18 @@ mod tests {
     #[test]
     fn bulk_waits_until_a_near_peers_answer_is_read() {
         assert_eq!(held(1200, 150), 250);
+    }
+
+    #[test]
+    fn downloads_are_held_only_in_a_drivers_round() {
+        let (mut hold, now) = (Hold::default(), Instant::now());
+        hold.on_message(now);
+        assert!(!hold.holds_download());
+        hold.begin_round(now);
+        assert!(hold.holds_download());
+        hold.end_round();
+        assert!(hold.has_held());
+        assert!(!hold.holds_download());
     }
 
     #[test]

@@ -9,8 +9,11 @@ use crate::hold::Hold;
 
 /// The most payload that counts as a small message.
 pub(crate) const SMALL: u64 = 1024;
+/// The least payload of a burst that marks a download.
+pub(crate) const LARGE: u64 = 32 << 10;
 /// How long after a small message the next is expected.
 const EXPECTED: Duration = Duration::from_millis(5);
+/// Shorter bursts slow a download, and no longer speed a message up.
 const SHORT_BURST: usize = 3 * MAX_FRAME;
 
 /// When the guest last had traffic that suffers from delay.

@@ -89,11 +89,6 @@ impl Schedule {
         self.bulk.pop_front()
     }
 
-    /// Puts a bulk task back, without its turn.
-    pub(crate) fn skip(&mut self, task: Task) {
-        self.bulk.push_back(task);
-    }
-
     pub(crate) fn blocked(&self) -> usize {
         self.blocked.len()
     }

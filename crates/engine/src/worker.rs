@@ -28,8 +28,6 @@ pub(crate) struct Worker {
     pub(crate) reassembly: Reassembly,
     /// The link has refused a frame, and has had no event since.
     pub(crate) link_full: bool,
-    /// Connections with bulk miss their turns. Only a driver sets it, since it needs a running clock.
-    pub(crate) holds_bulk: bool,
     /// With further workers: the connections that have been active since those were last balanced.
     pub(crate) active: Option<Vec<FlowId>>,
     /// Flows that are with another worker, and whose segments were put together from fragments here.
@@ -48,7 +46,6 @@ impl Worker {
             inbox: None,
             reassembly: Reassembly::default(),
             link_full: false,
-            holds_bulk: false,
             active: None,
             missed: Vec::new(),
             context,
@@ -169,14 +166,10 @@ impl Worker {
             is_full |= serve(self, task, Cause::Woken, link) == Next::LinkRoom;
         }
         for _ in 0..bulk_share {
-            match self.schedule.pop_bulk() {
-                // Datagrams would overflow their socket meanwhile.
-                Some(task @ Task::Flow(_)) if self.holds_bulk => self.schedule.skip(task),
-                Some(task) => {
-                    is_full |= serve(self, task, Cause::Continued, link) == Next::LinkRoom
-                }
-                None => break,
-            }
+            let Some(task) = self.schedule.pop_bulk() else {
+                break;
+            };
+            is_full |= serve(self, task, Cause::Continued, link) == Next::LinkRoom;
         }
         self.link_full = is_full || self.context.outbox.drain_into(link).is_err();
         if self.schedule.blocked() > 2 * (self.flows.len() + self.sockets.len()) {

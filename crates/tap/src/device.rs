@@ -157,6 +157,21 @@ impl Shares {
     }
 }
 
+/// Whether somebody may be waiting on `frame`.
+///
+/// A bare TCP acknowledgement starts the next burst, which a request behind it must not wait for.
+fn is_request(offload: Offload, frame: &[u8]) -> bool {
+    const ACK: u8 = 0x10;
+    let transport = offload
+        .checksum_start()
+        .and_then(|start| frame.get(start..));
+    // A datagram that looks like one merely joins a batch.
+    let is_bare_ack = transport.is_some_and(|segment| {
+        matches!(segment.get(12..14), Some(&[words, ACK]) if usize::from(words >> 4) * 4 == segment.len())
+    });
+    frame.len() <= INTERACTIVE && !is_bare_ack
+}
+
 /// Writes a frame that has room for its virtio header before it.
 fn write_slot(mut tap: &File, slot: &mut [u8], offload: Offload) -> io::Result<usize> {
     let header = VirtioNetHeader::new(offload, 1);
@@ -201,14 +216,16 @@ impl Link for TapLink {
                 break;
             };
             let (read, rest) = free.split_at_mut(len.min(free.len()));
+            let mut is_awaited = was_drained && batch.is_empty();
             if let Ok((header, frame)) = VirtioNetHeader::read_from_prefix(read) {
+                is_awaited &= is_request(header.offload(), frame);
                 shares.note(header.offload(), frame);
                 // A batch holds more than `MAX_READS` frames.
                 let _ = batch.push(header.offload(), [frame.into()]);
             }
             let is_full = BUFFER - rest.len() + MAX_READ > shares.bytes();
             // The read that finds nothing can wait until a lone request is on its way.
-            if is_full || (was_drained && batch.len() == 1 && len <= INTERACTIVE) {
+            if is_full || is_awaited {
                 break;
             }
             free = rest;

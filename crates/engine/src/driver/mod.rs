@@ -22,6 +22,11 @@ use crate::key::Token;
 use crate::network::{GuestSockets, Network};
 use crate::worker::Worker;
 
+/// This close to the caller's deadline, there are neither naps nor polls.
+const NO_PACING: Duration = Duration::from_millis(1);
+/// The nap while a download is held. The kernel adds its timer slack, by default 50 µs.
+const HELD_NAP: Duration = Duration::from_micros(1);
+
 /// What a [`Driver`] runs.
 pub(crate) trait Driven {
     fn worker(&mut self) -> &mut Worker;
@@ -112,6 +117,11 @@ impl Driver {
     ) -> Pause {
         let worker = driven.worker();
         let context = &worker.context;
+        let is_near = |now| deadline.is_some_and(|deadline| deadline <= now + NO_PACING);
+        if context.interactive.hold.has_held() && !self.has_work() && !is_near(context.now) {
+            // Only an idle processor takes over a program that is queued on a busy one.
+            return Pause::Nap(HELD_NAP);
+        }
         if self.has_work() || worker.has_work() {
             // The program that a message has just woken may be waiting for this processor.
             return match context.interactive.expects_message(context.now) {
@@ -120,9 +130,9 @@ impl Driver {
             };
         }
         let now = Instant::now();
-        let wait = match deadline {
-            Some(deadline) if deadline <= now + Duration::from_millis(1) => Wait::Sleep,
-            _ => (self.pace).on_idle(now, context.counters.traffic(), &context.interactive),
+        let wait = match is_near(now) {
+            true => Wait::Sleep,
+            false => (self.pace).on_idle(now, context.counters.traffic(), &context.interactive),
         };
         if wait != Wait::Poll && worker.schedule.acks_due().is_some() {
             worker.hurry_acks();
@@ -208,10 +218,10 @@ impl Driver {
 
     fn transmit(&mut self, driven: &mut impl Driven) {
         if let Some(link) = &mut self.link {
-            let worker = driven.worker();
-            worker.holds_bulk = worker.context.interactive.hold.is_on(worker.context.now);
+            let context = &mut driven.worker().context;
+            context.interactive.hold.begin_round(context.now);
             driven.transmit(&mut LinkSink(&mut **link));
-            driven.worker().holds_bulk = false;
+            driven.worker().context.interactive.hold.end_round();
             link.flush();
             take_link_events(&mut **link, driven);
         }

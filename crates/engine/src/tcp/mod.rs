@@ -17,7 +17,7 @@ use self::socket::{Closer, Peer, PeerSocket};
 use crate::context::{Context, Fate};
 use crate::dial::{Dialed, Search};
 use crate::icmp::GuestError;
-use crate::interactive::{SMALL, ShortBursts};
+use crate::interactive::{LARGE, SMALL, ShortBursts};
 use crate::key::{LinkKey, Owner, Token};
 use crate::network::{Socket, set_traffic_class};
 use crate::schedule::Next;
@@ -38,6 +38,8 @@ pub(crate) struct TcpFlow {
     is_outbound: bool,
     /// The last data for the guest was small, and no bulk has come from the guest since.
     was_small: bool,
+    /// The last data for the guest was a large burst.
+    was_large: bool,
     /// What the socket marks its packets with.
     traffic_class: u8,
     /// Present while other resolvers are left to try, or the proxy has yet to connect.
@@ -62,6 +64,7 @@ impl TcpFlow {
             socket: PeerSocket::new(dialed.socket),
             peer_mac: view.addresses.mac_of(key.peer.addr),
             was_small: false,
+            was_large: false,
             traffic_class: 0,
             search,
             gate: None,
@@ -155,6 +158,9 @@ impl TcpFlow {
     /// Sends what is due, and returns when the flow needs its next turn.
     #[inline]
     pub(crate) fn serve(&mut self, id: FlowId, link: &mut dyn Sink, context: &mut Context) -> Next {
+        if self.was_large && context.interactive.hold.holds_download() {
+            return Next::Turn;
+        }
         let addressing = context.addressing(&self.key, self.peer_mac);
         let link: &mut dyn Sink = match context.interactive.expects_message(context.now) {
             true => &mut ShortBursts(link),
@@ -185,6 +191,7 @@ impl TcpFlow {
             context.interactive.on_message(context.now);
         }
         self.was_small = is_small;
+        self.was_large = len >= LARGE;
     }
 
     #[inline]
