@@ -16,6 +16,9 @@ use passt_tap::Link;
 /// Version 1, mergeable buffers, logging and protocol features.
 const FEATURES: u64 = 1 << 32 | 1 << 15 | 1 << 26 | 1 << 30;
 const NEEDS_REPLY: u32 = 1 << 3;
+/// Each step costs system calls, and a start a hundred. Short runs let the fuzzer try more.
+const MAX_STEPS: usize = 32;
+const MAX_STARTS: usize = 2;
 
 #[derive(Arbitrary, Debug)]
 enum Word {
@@ -140,7 +143,12 @@ fn check((sample, steps): (Sample, Steps<Step>)) {
     without_leaks(|| {
         let mut rig = Rig::default();
         let machine = rig.connect();
-        for step in steps.0 {
+        let mut starts = 0;
+        for step in steps.0.into_iter().take(MAX_STEPS) {
+            starts += usize::from(matches!(step, Step::Start));
+            if starts > MAX_STARTS {
+                break;
+            }
             take(step, &machine, &mut rig);
             rig.settle();
         }

@@ -187,8 +187,8 @@ mod tests {
     }
 
     #[test]
-    fn a_slow_stream_of_whole_batches_just_sleeps() {
-        assert_eq!(settled(&[([0, 320 << 10], 4000)]), [Wait::Sleep]);
+    fn a_stream_with_pauses_longer_than_any_nap_just_sleeps() {
+        assert_eq!(settled(&[([0, 200 << 10], 4000)]), [Wait::Sleep]);
     }
 
     #[test]

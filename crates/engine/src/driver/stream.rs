@@ -18,6 +18,8 @@ const FAST_UPLOAD: Duration = Duration::from_millis(1);
 /// The nap of a fast stream. The kernel adds its timer slack, by default 50 µs.
 pub(super) const NAP: Duration = Duration::from_micros(120);
 const LONGEST_NAP: Duration = Duration::from_millis(2);
+/// If pieces come further apart than this, most naps would end before the next.
+const SPARSE: Duration = Duration::from_micros(2600);
 /// Without any nap a stream leaves no processor free, and the slowest answers take twice as long.
 pub(super) const SHORTEST_NAP: Duration = Duration::from_micros(30);
 /// Messages wait for the end of a nap, and datagrams may overflow their socket meanwhile.
@@ -76,17 +78,16 @@ impl Stream {
     /// The nap to take now, if any. `interactive` is when there last was a message or a datagram.
     pub(super) fn nap(&self, now: Instant, interactive: Option<Instant>) -> Option<Duration> {
         let limit = |since: Instant| (now - since) / QUIET_PER_NAP;
-        (self.streak >= STREAK && !self.is_batched()).then(|| {
+        (self.streak >= STREAK && self.gains_from_naps()).then(|| {
             let wanted = self.wanted.min(interactive.map_or(LONGEST_NAP, limit));
             wanted.max(NAP).min(limit(self.began).max(SHORTEST_NAP))
         })
     }
 
-    /// Whether the pieces are large enough without naps.
-    fn is_batched(&self) -> bool {
-        // A fast guest may be blocked on a full link. A slow stream brings nothing within a nap.
-        (self.is_fast_upload() && self.last_piece >= BATCH / 2)
-            || (self.mean_interval > LONGEST_NAP && self.mean_piece >= BATCH)
+    fn gains_from_naps(&self) -> bool {
+        // Large pieces need no batching, and their sender may be blocked on a full link.
+        let is_batched = self.is_fast_upload() && self.last_piece >= BATCH / 2;
+        !is_batched && self.mean_interval < SPARSE
     }
 
     /// The sender may have been waiting for us all along, so the next nap is shorter.
