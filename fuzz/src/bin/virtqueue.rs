@@ -6,7 +6,7 @@
 #![no_main]
 
 use arbitrary::Arbitrary;
-use passt_fuzz::vmm::{BUFFERS, HOLES, MEMORY, Machine, PAGE, Rig, burst, layout};
+use passt_fuzz::vmm::{BUFFERS, HOLES, MEMORY, Machine, PAGE, Rig, burst, descriptor, layout};
 use passt_fuzz::{Sample, Size, Steps, pattern, sealed_target, without_leaks};
 use passt_testkit::vmm::{Features, Ring};
 
@@ -95,13 +95,16 @@ impl Driver {
 
     fn chain(&mut self, ring: usize, address: u64, len: usize, count: u8) {
         let head = self.described[ring];
+        let mut table = self
+            .machine
+            .read(layout(ring)[0], 16 * usize::from(self.size));
         for left in (0..=count).rev() {
-            let at = layout(ring)[0] + 16 * u64::from(self.described[ring]);
+            let entry = &mut table.as_chunks_mut().0[usize::from(self.described[ring])];
             self.described[ring] = (self.described[ring] + 1) % self.size;
             let flags = u16::from(ring == 0) * Ring::WRITE + u16::from(left > 0) * Ring::NEXT;
-            self.machine
-                .describe(at, address, len as u32, flags, self.described[ring]);
+            *entry = descriptor(address, len as u32, flags, self.described[ring]);
         }
+        self.machine.write(layout(ring)[0], &table);
         self.offer(ring, head, 1);
     }
 
