@@ -281,3 +281,27 @@ impl Link for TapLink {
         (!std::mem::replace(&mut self.announced, true)).then_some(LinkEvent::Up)
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn segment_is_request(flags: u8, payload_len: usize) -> bool {
+        const TCP_START: usize = 34;
+        let mut frame = vec![0; TCP_START + 32 + payload_len];
+        frame[TCP_START + 12] = 8 << 4;
+        frame[TCP_START + 13] = flags;
+        is_request(Offload::partial_checksum(TCP_START as u16, 16), &frame)
+    }
+
+    #[test]
+    fn only_small_frames_that_want_an_answer_are_requests() {
+        const SYN: u8 = 0x02;
+        const ACK: u8 = 0x10;
+        assert!(segment_is_request(SYN, 0));
+        assert!(segment_is_request(ACK, 64));
+        assert!(!segment_is_request(ACK, 0));
+        assert!(!segment_is_request(ACK, INTERACTIVE));
+        assert!(is_request(Offload::default(), &[0; 42]));
+    }
+}
