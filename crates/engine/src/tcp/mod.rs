@@ -175,6 +175,7 @@ impl TcpFlow {
         match progress {
             Progress::More => Next::Turn,
             Progress::Blocked => Next::LinkRoom,
+            _ if self.gate.as_deref_mut().is_some_and(Gate::take_change) => Next::Turn,
             Progress::AckWaiting => Next::AckTimeout,
             Progress::Idle => Next::Event,
         }

@@ -39,6 +39,7 @@ impl Gate {
         data.copy_to(&mut held[start..]);
         self.queues.unseen += len;
         self.owes_room |= len < data.len();
+        self.has_changed |= len > 0;
         self.settle_charge().map(|()| len)
     }
 }
@@ -86,6 +87,9 @@ impl HostSocket for Gated<'_> {
 
     #[inline]
     fn discard(&mut self, count: usize) -> io::Result<()> {
+        if let Some(gate) = &mut self.gate {
+            gate.has_changed = true;
+        }
         match self.lookups() {
             Some(lookups) => lookups.discard(count),
             None => self.peer.discard(count)?,
@@ -95,7 +99,7 @@ impl HostSocket for Gated<'_> {
 
     fn shutdown(&mut self) -> io::Result<()> {
         match &mut self.gate {
-            Some(gate) => gate.queues.guest_end = StreamEnd::Held,
+            Some(gate) => (gate.queues.guest_end, gate.has_changed) = (StreamEnd::Held, true),
             None => self.peer.shutdown()?,
         }
         Ok(())

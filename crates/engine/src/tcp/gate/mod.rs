@@ -34,6 +34,8 @@ pub(super) struct Gate {
     queues: Queues,
     /// The connection holds data that we did not take, or waits for room.
     owes_room: bool,
+    /// The connection has added or taken something since the gate was last attended to.
+    has_changed: bool,
     charge: Charge,
 }
 
@@ -90,6 +92,7 @@ impl Gate {
             filter,
             queues: Queues::default(),
             owes_room: false,
+            has_changed: false,
             charge: budget.charge(),
         }
     }
@@ -99,6 +102,11 @@ impl Gate {
             Filter::Opening(watch) => watch.deadline,
             Filter::Lookups(_) | Filter::Open => None,
         }
+    }
+
+    /// Whether it needs another turn, for which no event may come.
+    pub(super) fn take_change(&mut self) -> bool {
+        std::mem::take(&mut self.has_changed)
     }
 
     /// Whether it has bytes that the guest was told have arrived, and that the peer has yet to get.
@@ -178,6 +186,7 @@ impl TcpFlow {
             return Fate::Keep(None);
         }
         while let Some(gate) = &mut self.gate {
+            gate.has_changed = false;
             if !gate.judge(referee, context) {
                 return Fate::Close(CloseReason::Denied);
             }
