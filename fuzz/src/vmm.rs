@@ -76,11 +76,6 @@ pub fn pair(first: u32, second: u32) -> u64 {
     )
 }
 
-pub fn descriptor(address: u64, len: u32, flags: u16, next: u16) -> [u8; 16] {
-    let rest = u64::from(len) | u64::from(flags) << 32 | u64::from(next) << 48;
-    (u128::from(address) | u128::from(rest) << 64).to_le_bytes()
-}
-
 /// One VMM and its guest. Its memory is not mapped here, so that it can shrink.
 pub struct Machine {
     pub socket: UnixStream,
@@ -168,7 +163,10 @@ impl Machine {
 
     /// Writes the descriptor at `at`.
     pub fn describe(&self, at: u64, address: u64, len: u32, flags: u16, next: u16) {
-        self.write(at, &descriptor(address, len, flags, next));
+        self.write(
+            at,
+            Ring::descriptor(address, len, flags, next).as_flattened(),
+        );
     }
 
     /// Puts `head` in `count` slots of the available ring, from `slot` on.

@@ -6,7 +6,7 @@
 #![no_main]
 
 use arbitrary::Arbitrary;
-use passt_fuzz::vmm::{BUFFERS, HOLES, MEMORY, Machine, PAGE, Rig, burst, descriptor, layout};
+use passt_fuzz::vmm::{BUFFERS, HOLES, MEMORY, Machine, PAGE, Rig, burst, layout};
 use passt_fuzz::{Sample, Size, Steps, pattern, sealed_target, without_leaks};
 use passt_testkit::vmm::{Features, Ring};
 
@@ -99,10 +99,11 @@ impl Driver {
             .machine
             .read(layout(ring)[0], 16 * usize::from(self.size));
         for left in (0..=count).rev() {
-            let entry = &mut table.as_chunks_mut().0[usize::from(self.described[ring])];
+            let entry = &mut table.as_chunks_mut::<16>().0[usize::from(self.described[ring])];
             self.described[ring] = (self.described[ring] + 1) % self.size;
             let flags = u16::from(ring == 0) * Ring::WRITE + u16::from(left > 0) * Ring::NEXT;
-            *entry = descriptor(address, len as u32, flags, self.described[ring]);
+            let words = Ring::descriptor(address, len as u32, flags, self.described[ring]);
+            entry.copy_from_slice(words.as_flattened());
         }
         self.machine.write(layout(ring)[0], &table);
         self.offer(ring, head, 1);

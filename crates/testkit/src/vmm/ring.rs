@@ -172,6 +172,12 @@ impl Ring {
         self.offer_head(head);
     }
 
+    /// A descriptor's two words, each as its bytes in memory.
+    pub fn descriptor(address: u64, len: u32, flags: u16, next: u16) -> [[u8; 8]; 2] {
+        let rest = u64::from(len) | u64::from(flags) << 32 | u64::from(next) << 48;
+        [address, rest].map(u64::to_le_bytes)
+    }
+
     /// Writes descriptor `index` of the table at `table`, for a buffer's address and length.
     pub fn describe(
         &self,
@@ -181,14 +187,11 @@ impl Ring {
         flags: u16,
         next: u16,
     ) {
-        let rest = buffer.1 as u64 | u64::from(flags) << 32 | u64::from(next) << 48;
+        let [address, rest] =
+            Self::descriptor(buffer.0 as u64, buffer.1 as u32, flags, next).map(u64::from_ne_bytes);
         let at = table + 16 * usize::from(index);
-        self.memory
-            .word::<AtomicU64>(at)
-            .store((buffer.0 as u64).to_le(), Relaxed);
-        self.memory
-            .word::<AtomicU64>(at + 8)
-            .store(rest.to_le(), Relaxed);
+        self.memory.word::<AtomicU64>(at).store(address, Relaxed);
+        self.memory.word::<AtomicU64>(at + 8).store(rest, Relaxed);
     }
 
     /// Adds the chain that starts at `head` to the ring, unpublished.
