@@ -33,9 +33,9 @@ fn migrate(vm: &mut Move) {
     vm.run();
 }
 
-fn await_socket(state: &str, port: u16) {
+fn await_socket(machine: &Net, state: &str, port: u16) {
     eventually(&format!("the socket to port {port} is in {state}"), || {
-        !HOST
+        !machine
             .sh(&format!("ss -Htn state {state} dport = {port}"))
             .is_empty()
     });
@@ -112,19 +112,25 @@ fn connections_arrive_in_full_flight() {
 fn half_closed_connections_arrive() {
     lab(|| {
         let mut vm = prepare("");
-        let [by_guest, by_peer, by_both] =
-            [(FAR4, 7000), (FAR6, 7001), (FAR4, 7002)].map(|(far, port)| vm.connect(far, port));
+        let [by_guest, by_peer] =
+            [(FAR4, 7000), (FAR6, 7001)].map(|(far, port)| vm.connect(far, port));
         for (source, sink) in [(&by_guest.0, &by_guest.1), (&by_peer.1, &by_peer.0)] {
             transfer(source, sink, 1000);
         }
-        // The guest is slow to read the answer, so part of it stays in a closed socket.
+        // An answer that fits the host's first window and not the guest's waits in a closed socket.
+        vm.guest.sysctl("net.ipv4.tcp_rmem", "4096 16384 16384");
+        let by_both = vm.connect(FAR4, 7002);
         transfer(&by_both.0, &by_both.1, 1000);
-        let answer = Transfer::start(&by_both.1, &by_both.0, 200_000);
-        await_socket("fin-wait-2", 7000);
+        await_socket(&vm.guest, "fin-wait-2", 7002);
+        // If the guest acknowledged the first part, upstream would drop the rest, move or no move.
+        ignore(&vm.guest, "tcp sport 7002");
+        let answer = Transfer::start(&by_both.1, &by_both.0, 40_000);
+        await_socket(HOST, "fin-wait-2", 7000);
         eventually("the peer's last socket has closed", || {
             REMOTE.sh("ss -Htn sport = 7002").is_empty()
         });
         migrate(&mut vm);
+        hear_again(&vm.guest);
         transfer(&by_guest.1, &by_guest.0, MIB);
         transfer(&by_peer.0, &by_peer.1, MIB);
         answer.finish();
@@ -144,8 +150,8 @@ fn fins_that_are_on_their_way_arrive() {
         send_all(&to_guest.1, b"");
         // This is more than a new connection may have in flight, so its FIN has to wait.
         let long = Transfer::start(&queued.0, &queued.1, 30_000);
-        await_socket("fin-wait-1", 7000);
-        await_socket("fin-wait-1", 7002);
+        await_socket(HOST, "fin-wait-1", 7000);
+        await_socket(HOST, "fin-wait-1", 7002);
         eventually("the guest has ignored a FIN", || {
             !vm.guest.sh("nft list ruleset").contains("packets 0")
         });
@@ -168,7 +174,7 @@ fn a_stream_whose_last_byte_was_not_saved_ends_in_a_reset() {
         let [cut, other] = [7000, 7001].map(|port| vm.connect(FAR4, port));
         ignore(&vm.guest, "tcp sport 7000 tcp flags ! rst");
         send_all(&cut.1, b"the whole answer");
-        await_socket("close-wait", 7000);
+        await_socket(HOST, "close-wait", 7000);
         migrate(&mut vm);
         hear_again(&vm.guest);
         assert_told_of_loss(&cut.0);
