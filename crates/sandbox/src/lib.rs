@@ -27,6 +27,7 @@
 #![allow(unsafe_code)]
 #![deny(clippy::unwrap_used, clippy::expect_used, clippy::panic)]
 
+mod bpf;
 mod descriptors;
 mod error;
 mod heap;
