@@ -1,6 +1,6 @@
 //! Keeping a helper in the daemon's control group.
 //!
-//! Podman moves the process in the PID file out of the systemd unit that happened to start it,
+//! Podman moves the pasta of its bridge networks out of the systemd unit that happened to start it,
 //! so that it outlives that unit. A helper that stayed behind would be killed with the unit.
 
 use std::fs::File;
