@@ -2,7 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 use xshell::{Shell, cmd};
 
 use crate::{DESCRIPTION, NAME, SUMMARY, VERSION};
@@ -56,12 +56,11 @@ fn add_apparmor_policy(sh: &Shell, root: &Path) -> Result<()> {
     Ok(sh.write_file(control.join("conffiles"), policy + "\n")?)
 }
 
-/// The packages, with versions, that the binaries in `folder` are linked against.
+/// The packages, with versions, that the binaries in `folder` are linked against, if any.
 fn libraries(sh: &Shell, folder: &Path) -> Result<String> {
     // dpkg-shlibdeps runs only where these are.
     sh.write_file("debian/control", "")?;
     let binaries = sh.read_dir(folder)?;
     let answer = cmd!(sh, "dpkg-shlibdeps -O {binaries...}").read()?;
-    let list = answer.strip_prefix("shlibs:Depends=");
-    Ok(list.context("dpkg-shlibdeps names no library")?.into())
+    Ok(answer.trim_start_matches("shlibs:Depends=").into())
 }

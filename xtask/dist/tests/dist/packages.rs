@@ -58,6 +58,11 @@ fn assert_carries_traffic(prefix: &str) {
     }
 }
 
+/// Whether the installed pasta does. A static build needs no library.
+fn needs_glibc() -> bool {
+    sh("readelf --dynamic /usr/bin/pasta").contains("libc.so.6")
+}
+
 #[test]
 #[ignore = "needs root, for a lab"]
 fn the_tarball_works_where_it_is_unpacked() {
@@ -75,12 +80,13 @@ fn the_tarball_works_where_it_is_unpacked() {
 fn the_rpm_is_installed_and_removed() {
     with_package("rpm", || {
         let facts = sh("rpm -qp --requires --provides --conflicts out/*.rpm");
-        assert_contains(&facts, &["libc.so.6(GLIBC_", "\npasst = ", "\npasst\n"]);
+        assert_contains(&facts, &["\npasst = ", "\npasst\n"]);
         // The libraries are there, but rpm did not install them.
         let rpm = "rpm --dbpath /run/rpm --nodeps";
         sh(&format!(
             "{rpm} --install out/*.rpm; {rpm} --verify passt-rs"
         ));
+        assert_eq!(facts.contains("libc.so.6(GLIBC_"), needs_glibc(), "{facts}");
         assert_documented("pasta", "/usr", "site-functions");
         assert_carries_traffic("/usr");
         sh(&format!(
@@ -113,8 +119,8 @@ const OTHER_PACKAGE: &str = "
 #[ignore = "needs root, for a lab"]
 fn the_deb_takes_the_place_of_the_other_package_and_gives_it_back() {
     with_package("deb", || {
-        let fields = ["Conflicts: passt\n", "Provides: passt\n", "libc6 (>= "];
-        assert_contains(&sh("dpkg-deb --field out/*.deb"), &fields);
+        let fields = sh("dpkg-deb --field out/*.deb");
+        assert_contains(&fields, &["Conflicts: passt\n", "Provides: passt\n"]);
         let policy =
             || sh("cd /etc/apparmor.d; cat usr.bin.passt usr.bin.pasta abstractions/passt");
         // As apt does it: the other package is removed, and leaves its profiles.
@@ -124,6 +130,7 @@ fn the_deb_takes_the_place_of_the_other_package_and_gives_it_back() {
             "--remove passt",
             "--install out/*.deb",
         ]);
+        assert_eq!(fields.contains("libc6 (>= "), needs_glibc(), "{fields}");
         assert!(!policy().contains("the other one"));
         sh("cd /etc/apparmor.d; apparmor_parser --skip-kernel-load --skip-cache usr.bin.pas*");
         assert_documented("pasta", "/usr", "vendor-completions");
