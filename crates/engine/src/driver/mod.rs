@@ -3,7 +3,6 @@
 mod adopted;
 mod pace;
 mod sockets;
-mod stream;
 mod token;
 
 use std::io;

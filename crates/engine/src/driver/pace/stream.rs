@@ -18,8 +18,11 @@ const FAST_UPLOAD: Duration = Duration::from_millis(1);
 /// The nap of a fast stream. The kernel adds its timer slack, by default 50 µs.
 pub(super) const NAP: Duration = Duration::from_micros(120);
 const LONGEST_NAP: Duration = Duration::from_millis(2);
-/// If pieces come further apart than this, most naps would end before the next.
-const SPARSE: Duration = Duration::from_micros(2600);
+/// A nap that finds nothing costs a wake-up. It counts as much as this many that find data.
+const EMPTY_NAP: u8 = 2;
+/// When the count of empty naps reaches this, the next `REST` pieces get none.
+const MAX_WASTE: u8 = 8 * EMPTY_NAP;
+const REST: u8 = 128;
 /// Without any nap a stream leaves no processor free, and the slowest answers take twice as long.
 pub(super) const SHORTEST_NAP: Duration = Duration::from_micros(30);
 /// Messages wait for the end of a nap, and datagrams may overflow their socket meanwhile.
@@ -44,6 +47,10 @@ pub(super) struct Stream {
     mean_interval: Duration,
     /// The nap that would collect a batch.
     wanted: Duration,
+    /// `EMPTY_NAP` for each nap that found nothing, less one for each other.
+    waste: u8,
+    /// The pieces that are left of a rest from naps.
+    rest: u8,
 }
 
 impl Stream {
@@ -58,6 +65,8 @@ impl Stream {
             mean_piece: 0,
             mean_interval: Duration::ZERO,
             wanted: Duration::ZERO,
+            waste: 0,
+            rest: 0,
         }
     }
 
@@ -66,6 +75,7 @@ impl Stream {
         let interval = (now - std::mem::replace(&mut self.last_heard, now)).min(GAP);
         self.mean_piece = self.mean_piece / RATE_PIECES * (RATE_PIECES - 1) + piece / RATE_PIECES;
         self.mean_interval = (self.mean_interval * (RATE_PIECES - 1) + interval) / RATE_PIECES;
+        self.rest = self.rest.saturating_sub(1);
         if len > SMALL {
             self.streak = (self.streak + 1).min(2 * STREAK);
             self.last_piece = piece;
@@ -87,12 +97,21 @@ impl Stream {
     fn gains_from_naps(&self) -> bool {
         // Large pieces need no batching, and their sender may be blocked on a full link.
         let is_batched = self.is_fast_upload() && self.last_piece >= BATCH / 2;
-        !is_batched && self.mean_interval < SPARSE
+        !is_batched && self.rest == 0
     }
 
     /// The sender may have been waiting for us all along, so the next nap is shorter.
     pub(super) fn on_nap_found_data(&mut self) {
         self.wanted = self.wanted * 7 / 8;
+        self.waste = self.waste.saturating_sub(1);
+    }
+
+    pub(super) fn on_nap_found_nothing(&mut self) {
+        self.waste += EMPTY_NAP;
+        if self.waste >= MAX_WASTE {
+            self.waste = 0;
+            self.rest = REST;
+        }
     }
 
     /// Data has come only after `pause`, which is longer than any nap in it.
