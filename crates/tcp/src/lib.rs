@@ -55,6 +55,7 @@
 mod backlog;
 mod connection;
 mod isn;
+mod kept;
 mod linger;
 mod pool;
 mod ranges;

@@ -5,6 +5,7 @@ use std::time::{Duration, Instant};
 
 use passt_wire::{Full, SpanMut};
 
+use crate::kept::Kept;
 use crate::ranges::Range;
 use crate::recovery::Recovery;
 use crate::rtt::Rtt;
@@ -52,8 +53,7 @@ impl From<io::Error> for Stop {
 
 #[derive(Debug)]
 pub(crate) struct Sender {
-    /// The first byte that is still in the socket.
-    discarded: Seq,
+    kept: Kept,
     /// Sent and not acknowledged. The FIN does not count.
     pub(crate) flight: Range,
     pub(crate) fin: Fin,
@@ -80,7 +80,7 @@ impl Sender {
     /// `first` is the number of the first byte.
     pub(crate) fn new(first: Seq) -> Self {
         Self {
-            discarded: first,
+            kept: Kept::new(first),
             flight: Range {
                 start: first,
                 end: first,
@@ -140,7 +140,7 @@ impl Sender {
 
     /// How many bytes the socket has beyond the flight, counting up to `LIMIT`.
     pub(crate) fn unsent<const LIMIT: usize>(&self, socket: &mut impl HostSocket) -> usize {
-        let offset = self.flight.end.since(self.discarded);
+        let offset = self.kept.offset(self.flight.end);
         match socket.peek(offset, &[SpanMut::from(&mut [0; LIMIT][..])]) {
             Ok(Peeked {
                 len: 0,
@@ -265,10 +265,18 @@ impl Sender {
 
     /// Frees what the guest has acknowledged, which opens the host's window.
     pub(crate) fn discard(&mut self, socket: &mut impl HostSocket) -> io::Result<()> {
-        let first = std::mem::replace(&mut self.discarded, self.flight.start);
-        match self.flight.start.since(first) {
-            0 => Ok(()),
-            count => socket.discard(count),
+        self.kept.discard(self.flight, socket)
+    }
+
+    /// As [`Sender::discard`], but less often while the guest's window holds the stream back.
+    pub(crate) fn discard_in_batches(
+        &mut self,
+        host: &mut HostSide<'_, impl HostSocket>,
+    ) -> io::Result<()> {
+        if self.readable && self.window < self.flight.len() + self.burst {
+            self.kept.gather(self.flight, host)
+        } else {
+            self.discard(host.socket)
         }
     }
 
@@ -291,7 +299,7 @@ impl Sender {
                 seq: range.start,
                 ..header
             },
-            offset: range.start.since(self.discarded),
+            offset: self.kept.offset(range.start),
             len: range.len(),
             mss: self.segment_len() as u16,
             may_finish: may_finish && hole.is_none(),

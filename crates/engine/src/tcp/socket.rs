@@ -209,6 +209,13 @@ impl HostSocket for Peer<'_> {
         Ok(())
     }
 
+    fn peekable(&mut self) -> usize {
+        match self.inner.cursor {
+            Cursor::At(_) => self.inner.socket.unread().unwrap_or(0),
+            Cursor::Unset | Cursor::Unsupported => 0,
+        }
+    }
+
     fn shutdown(&mut self) -> io::Result<()> {
         let inner = &mut *self.inner;
         inner.first_to_close = Some(match inner.peer_closed {

@@ -5,6 +5,7 @@
 #![cfg(test)]
 
 mod closing;
+mod discards;
 mod fate;
 mod faults;
 mod link;

@@ -116,6 +116,10 @@ impl HostSocket for FakeSocket {
         Ok(())
     }
 
+    fn peekable(&mut self) -> usize {
+        self.reach.map_or(self.incoming.len(), |_| 0)
+    }
+
     fn unacknowledged(&mut self) -> usize {
         self.queued.len()
     }

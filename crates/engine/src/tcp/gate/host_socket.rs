@@ -97,6 +97,13 @@ impl HostSocket for Gated<'_> {
         Ok(())
     }
 
+    fn peekable(&mut self) -> usize {
+        match self.gate {
+            Some(_) => 0,
+            None => self.peer.peekable(),
+        }
+    }
+
     fn shutdown(&mut self) -> io::Result<()> {
         match &mut self.gate {
             Some(gate) => (gate.queues.guest_end, gate.has_changed) = (StreamEnd::Held, true),
