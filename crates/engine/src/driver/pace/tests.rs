@@ -24,8 +24,7 @@ fn settled_with(steps: &[Step], before: fn(&mut Interactive, Instant)) -> Vec<Wa
         now += pause;
         let ends_early = match wait {
             Wait::Nap(length) => length < pause,
-            Wait::Poll => SHORT < pause,
-            Wait::Sleep => false,
+            Wait::Poll | Wait::Sleep => SHORT < pause,
         };
         if ends_early {
             let again = pace.on_idle(now, traffic, &interactive);
@@ -94,12 +93,10 @@ fn naps_that_end_after_the_data_shrink() {
 #[test]
 fn the_tail_of_a_write_does_not_end_a_stream() {
     let whole = ([64 << 10, 0], 900);
-    for write in [
-        &[whole, whole, ([192, 0], 900)][..],
-        &[whole, ([1472, 0], 900)],
-    ] {
-        assert!(!settled(write).contains(&Wait::Sleep));
-    }
+    let waits = settled(&[whole, whole, ([192, 0], 900)]);
+    assert_eq!(naps(&waits).count(), waits.len());
+    assert_eq!(naps(&waits).max(), Some(1800));
+    assert!(!settled(&[whole, ([1472, 0], 900)]).contains(&Wait::Sleep));
 }
 
 #[test]
@@ -120,6 +117,7 @@ fn a_guest_that_waits_for_its_window_is_not_napped_on() {
 #[test]
 fn datagrams_keep_naps_short() {
     let waits = settled_with(&[([0, 64 << 10], 200)], Interactive::on_datagram);
+    assert_eq!(naps(&waits).min(), Some(NAP.as_micros()));
     assert_eq!(naps(&waits).max(), Some(NAP.as_micros()));
 }
 
