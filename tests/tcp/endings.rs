@@ -23,9 +23,9 @@ macro_rules! on_every_path {
     ($($test:ident),+ $(,)?) => {$(
         mod $test {
             use passt_testkit::Link::*;
-            use $crate::endings::Path::*;
+            use $crate::tcp::endings::Path::*;
 
-            $crate::endings::on_every_path!(@each $test: tap Link(Tap), stream Link(Stream), vhost_user Link(VhostUser),
+            $crate::tcp::endings::on_every_path!(@each $test: tap Link(Tap), stream Link(Stream), vhost_user Link(VhostUser),
                 plain_vhost_user Link(PlainVhostUser), bypass Bypass);
         }
     )+};

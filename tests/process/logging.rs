@@ -4,7 +4,7 @@ use std::fs;
 
 use passt_testkit::*;
 
-use crate::process::{assert_answers, await_pid};
+use crate::process::startup::{assert_answers, await_pid};
 
 fn read(path: &str) -> String {
     fs::read_to_string(path).unwrap()

@@ -7,7 +7,7 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use passt_testkit::vmm::BackEnd;
 use passt_testkit::*;
 
-use crate::migration::{exchange_until, fill_queues};
+use crate::migration::handover::{exchange_until, fill_queues};
 
 fn prepare(options: &str) -> Move {
     Move::from_other(&cache::tools().join("passt"), options, options)

@@ -283,7 +283,7 @@ fn the_hosts_binding_sysctls_make_no_difference() {
 fn many_clients_of_one_udp_port_each_get_their_own_datagrams_in_order() {
     lab(|| {
         // The first clients' flows expire while the later ones come.
-        crate::exhaustion::set_udp_timeouts(2);
+        crate::process::exhaustion::set_udp_timeouts(2);
         let guest = Guest::pasta("-c control -u 8000");
         let server = guest.udp((HOST4, 8000));
         // Half of them take the loopback bypass.
@@ -309,7 +309,7 @@ fn many_clients_of_one_udp_port_each_get_their_own_datagrams_in_order() {
             }
             pause(400);
         }
-        assert!(crate::pesto::status()["flows"].as_array().unwrap().len() < clients.len());
+        assert!(crate::control::pesto::status()["flows"].as_array().unwrap().len() < clients.len());
     });
 }
 

@@ -7,6 +7,7 @@ mod pressure;
 mod proxy;
 mod recipes;
 mod record;
+mod rules;
 
 use std::fs;
 use std::io::{ErrorKind, Read, Write};

@@ -4,7 +4,7 @@ use std::net::{IpAddr, Shutdown, SocketAddr, TcpListener, TcpStream};
 
 use passt_testkit::*;
 
-use crate::endings::{LOOPBACKS, Path, assert_reset_after, send_acknowledged};
+use crate::tcp::endings::{LOOPBACKS, Path, assert_reset_after, send_acknowledged};
 
 /// One connection, which the client closes first.
 fn visit(client: TcpStream, listener: &TcpListener) {

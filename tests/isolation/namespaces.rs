@@ -4,7 +4,7 @@ use std::fs;
 
 use passt_testkit::*;
 
-use crate::process::{assert_refused, await_pid};
+use crate::process::startup::{assert_refused, await_pid};
 
 const NO_PORTS: &str = "-t none -u none -T none -U none";
 

@@ -5,7 +5,7 @@ use std::os::unix::fs::MetadataExt;
 
 use passt_testkit::*;
 
-use crate::process::{assert_answers, assert_refused};
+use crate::process::startup::{assert_answers, assert_refused};
 
 const NO_CAPABILITIES: &str = "0000000000000000";
 const LOW_PORTS: &str = "0000000000000400";

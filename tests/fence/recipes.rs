@@ -2,7 +2,7 @@
 
 use super::*;
 
-const PAGE: &str = include_str!("../../../../../docs/sandboxing.md");
+const PAGE: &str = include_str!("../../docs/sandboxing.md");
 
 /// Serves a repository and a package index over HTTPS, with its certificate in `work`.
 const SITE: &str = r#"

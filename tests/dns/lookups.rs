@@ -5,7 +5,7 @@ use std::net::UdpSocket;
 
 use passt_testkit::*;
 
-use crate::exhaustion::limited;
+use crate::process::exhaustion::limited;
 
 const FORWARDER: (&str, u16) = ("169.254.1.1", 53);
 const FORWARD: &str = "--dns-forward 169.254.1.1";

@@ -4,7 +4,7 @@ use std::io::{Read, Write};
 
 use passt_testkit::*;
 
-use crate::process::{assert_answers, with_link_as_input};
+use crate::process::startup::{assert_answers, with_link_as_input};
 
 /// Sends a DHCP Discover with Rapid Commit and no hardware address, and returns the answer.
 fn rapid_lease(link: &Frames, from: &str) -> Vec<u8> {

@@ -54,7 +54,7 @@ pub(crate) fn set_udp_timeouts(seconds: u32) {
 }
 
 fn counter(name: &str) -> u64 {
-    let status = crate::pesto::status();
+    let status = crate::control::pesto::status();
     status["counters"][name].as_u64().expect("no such counter")
 }
 

@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use passt_testkit::*;
 
-use crate::pesto::status;
+use crate::control::pesto::status;
 
 on_links!(every_thread_carries_its_share: tap Tap, vhost_user VhostUser);
 on_links!(moved_connections_are_seen_steered_and_ended_as_any: tap Tap, vhost_user VhostUser);

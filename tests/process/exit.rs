@@ -7,7 +7,7 @@ use std::net::{Shutdown, TcpStream};
 use nix::sys::socket::{setsockopt, sockopt};
 use passt_testkit::*;
 
-use crate::endings::{
+use crate::tcp::endings::{
     LOOPBACKS, Path, assert_reset_after, on_every_path, send_acknowledged, unacknowledged,
 };
 

@@ -216,7 +216,7 @@ fn without_descriptors_new_clients_are_reset_and_old_ones_carry_on() {
         let connect = || (HOST.connect((LOOPBACK4, 8000)).unwrap(), accept(&listener));
         let bystander = connect();
         chat(&bystander);
-        let limit = |soft| crate::exhaustion::set_descriptor_limit(guest.daemon.pid, soft);
+        let limit = |soft| crate::process::exhaustion::set_descriptor_limit(guest.daemon.pid, soft);
         let highest = sh(&format!(
             "ls {} | sort -n | tail -1",
             guest.daemon.proc("fd")

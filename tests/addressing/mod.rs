@@ -1,0 +1,10 @@
+//! The addresses, routes and ports that the guest and the host see of each other.
+
+pub(crate) mod addresses;
+pub(crate) mod forwarding;
+pub(crate) mod large_host;
+pub(crate) mod leases;
+pub(crate) mod mapping;
+pub(crate) mod netboot;
+pub(crate) mod roaming;
+pub(crate) mod templates;

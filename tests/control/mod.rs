@@ -1,0 +1,3 @@
+//! The control socket.
+
+pub(crate) mod pesto;

@@ -1,0 +1,6 @@
+//! The sandbox, the helper processes, and a spawned command's namespaces.
+
+pub(crate) mod command;
+pub(crate) mod helpers;
+pub(crate) mod namespaces;
+pub(crate) mod sandbox;

@@ -1,0 +1,8 @@
+//! Starting, logging, running out of resources, and stopping.
+
+pub(crate) mod callers;
+pub(crate) mod exhaustion;
+pub(crate) mod exit;
+pub(crate) mod logging;
+pub(crate) mod startup;
+pub(crate) mod switching;
