@@ -309,7 +309,13 @@ fn many_clients_of_one_udp_port_each_get_their_own_datagrams_in_order() {
             }
             pause(400);
         }
-        assert!(crate::control::pesto::status()["flows"].as_array().unwrap().len() < clients.len());
+        assert!(
+            crate::control::pesto::status()["flows"]
+                .as_array()
+                .unwrap()
+                .len()
+                < clients.len()
+        );
     });
 }
 

@@ -26,6 +26,7 @@
 #![deny(clippy::unwrap_used, clippy::expect_used, clippy::panic)]
 
 mod assemble;
+mod cli;
 mod command;
 mod container;
 mod description;
@@ -46,6 +47,7 @@ mod workers;
 
 use std::process::ExitCode;
 
+pub use cli::{command, main};
 pub use description::{Container, Description, Logging, Mode, PortSpec, Process, Vm};
 pub use error::Invalid;
 use log::Log;

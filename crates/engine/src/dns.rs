@@ -3,7 +3,7 @@
 use std::io;
 use std::time::Instant;
 
-use passt_dns::{Failover, Handling, Reply, Step, Transport};
+use passt_fence::dns::{Failover, Handling, Reply, Step, Transport};
 use passt_flow::FlowId;
 use passt_inany::{Endpoint, Port};
 use passt_linux::{Envelope, IcmpError};

@@ -2,7 +2,7 @@
 
 use std::time::{Duration, Instant};
 
-use passt_dns::Health;
+use passt_fence::dns::Health;
 use passt_rules::Resolver;
 use passt_tcp::{Connection, IsnGenerator, Segment, max_segment_size};
 

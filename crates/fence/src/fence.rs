@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::Instant;
 
-use passt_dns::{Answer, Query, Resolved, StandIns};
+use crate::dns::{Answer, Query, Resolved, StandIns};
 use passt_inany::{Addr, Endpoint, Port};
 use passt_rules::{HostView, Name, Policy, Protocol, Rule, Subject, Verdict};
 

@@ -29,9 +29,10 @@
 #![forbid(unsafe_code)]
 #![deny(clippy::unwrap_used, clippy::expect_used, clippy::panic)]
 
+pub mod dns;
 mod fence;
 mod opening;
-mod proxy;
+pub mod proxy;
 
 pub use fence::{Fence, Lookup, Route, Ruling};
 pub use opening::{Opening, Reading};

@@ -3,10 +3,10 @@
 use std::net::SocketAddr;
 use std::time::{Duration, Instant};
 
-use passt_dns::{Answer, Query};
+use passt_fence::dns::{Answer, Query};
+use passt_fence::proxy::Scheme;
 use passt_fence::{Fence, Proxy, Reading, Route, Ruling};
 use passt_inany::Endpoint;
-use passt_proxy::Scheme;
 use passt_rules::Protocol::{Icmp, Tcp, Udp};
 use passt_rules::{HostView, Policy, Protocol};
 

@@ -53,7 +53,6 @@ mod netlink;
 mod next_hop;
 mod plan;
 mod ranges;
-mod released;
 mod removal;
 mod resolv;
 mod route;
@@ -68,8 +67,6 @@ pub use memory::memory_limit;
 pub use monitor::{Change, Monitor};
 pub use namespace::{Namespace, Setup, Tap};
 pub use plan::{Overrides, Plan};
-#[allow(deprecated)]
-pub use released::Wishes;
 pub use removal::RemovalWatch;
 pub use resolv::{
     Follower, Nameserver, ResolvConf, ResolvWatch, Stop, Updates, follow_resolv_conf,

@@ -37,7 +37,6 @@ mod init;
 mod namespaces;
 mod pid;
 mod process;
-mod released;
 mod resident;
 mod root;
 mod scheduling;
@@ -58,8 +57,6 @@ pub use pid::Pid;
 pub use process::{
     Daemon, Launcher, Role, daemonise, exit_on_panic, is_ignored, open_process, reap,
 };
-#[allow(deprecated)]
-pub use released::{Command, close_inherited, start_helper};
 pub use resident::Resident;
 pub use root::empty_root;
 pub use scheduling::prefer_short_turns;

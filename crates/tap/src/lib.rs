@@ -36,7 +36,6 @@ mod device;
 mod layout;
 mod link;
 mod pcap;
-mod released;
 mod stream;
 mod vmm;
 
@@ -49,6 +48,5 @@ pub use passt_wire::{
     ParseMacError, Reassembly, Shape, Sink, Span, SpanMut, Transport, UDP_HEADER, VirtioNetHeader,
 };
 pub use pcap::Captured;
-pub use released::Route;
 pub use stream::StreamLink;
 pub use vmm::Vmm;

@@ -61,8 +61,6 @@ mod pool;
 mod ranges;
 mod receiver;
 mod recovery;
-#[cfg(feature = "link")]
-mod released;
 mod rtt;
 mod segment;
 mod sender;
@@ -78,8 +76,6 @@ pub use connection::Connection;
 pub use isn::IsnGenerator;
 pub use linger::{Linger, Remainder};
 pub use pool::Pool;
-#[cfg(feature = "link")]
-pub use released::GuestSide;
 pub use segment::{Segment, max_segment_size};
 pub use seq::Seq;
 pub use snapshot::Snapshot;

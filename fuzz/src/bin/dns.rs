@@ -8,8 +8,8 @@
 use std::net::Ipv4Addr;
 use std::time::Instant;
 
-use passt_dns::{Answer, Query};
 use passt_fence::Fence;
+use passt_fence::dns::{Answer, Query};
 use passt_fuzz::sealed_target;
 use passt_rules::Policy;
 

@@ -5,9 +5,9 @@
 
 #![no_main]
 
+use passt_fence::proxy::{Credentials, Failure, Handshake, Server, Url};
 use passt_fuzz::{Blob, pick, sealed_target};
 use passt_inany::Port;
-use passt_proxy::{Credentials, Failure, Handshake, Server, Url};
 
 const STARTS: [&str; 3] = ["", "\x05\0\x05\0\0", "HTTP/1.1 200 OK\r\n"];
 

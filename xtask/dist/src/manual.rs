@@ -12,7 +12,7 @@ use clap::Command;
 use clap_complete::Shell::{Bash, Fish, Zsh};
 use clap_mangen::Man;
 use clap_mangen::roff::{Roff, roman};
-use passt_cli::Mode;
+use passt_daemon::Mode;
 use xshell::{Shell, cmd};
 
 use crate::{NAME, VERSION};
@@ -20,8 +20,8 @@ use crate::{NAME, VERSION};
 /// The programs that are shipped. Each displays as its name.
 pub(crate) fn programs() -> [Command; 4] {
     [
-        passt_cli::command(Mode::Passt),
-        passt_cli::command(Mode::Pasta),
+        passt_daemon::command(Mode::Passt),
+        passt_daemon::command(Mode::Pasta),
         pesto::command(),
         passt_repair::command(),
     ]

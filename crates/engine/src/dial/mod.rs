@@ -7,8 +7,8 @@ mod tunnel;
 
 use std::io;
 
-use passt_dns::Health;
 use passt_fence::Fence;
+use passt_fence::dns::Health;
 use passt_inany::{Endpoint, Port};
 use passt_rules::{Protocol, Resolver};
 

@@ -3,7 +3,7 @@
 use std::io;
 use std::time::Instant;
 
-use passt_dns::{Failover, Health, Step, Transport};
+use passt_fence::dns::{Failover, Health, Step, Transport};
 use passt_inany::Port;
 use passt_rules::Resolver;
 

@@ -4,8 +4,8 @@ use std::time::{Duration, Instant};
 use std::{fmt, io};
 
 use passt_fence::Proxy;
+use passt_fence::proxy::{Failure, Handshake, Server};
 use passt_inany::{Endpoint, Port};
-use passt_proxy::{Failure, Handshake, Server};
 use passt_rules::Name;
 
 use crate::context::Context;

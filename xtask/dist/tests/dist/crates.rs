@@ -57,7 +57,7 @@ fn libraries_pull_in_no_option_parser_or_logger() {
         .iter()
         .filter(|package| package["targets"][0]["kind"][0] == "lib")
         .filter_map(|package| package["name"].as_str())
-        .filter(|name| *name != "passt-cli")
+        .filter(|name| *name != "passt-daemon")
         .collect();
     let tree = dependencies(&libraries);
     assert!(tree.contains("passt_engine:"), "{tree}");
