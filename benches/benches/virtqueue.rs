@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use divan::Bencher;
 use divan::counter::ItemsCount;
-use passt_tap::{Burst, Offload, Shape, SpanMut};
+use passt_tap::{Burst, Offload, Shape, Sink, SpanMut};
 use passt_testkit::background;
 use passt_testkit::vmm::{BackEnd, Card, Profile};
 use passt_vhost_user::{Bytes, Link, Poller, VhostUserLink, Vmm};

@@ -11,7 +11,7 @@ use nix::poll::{PollFd, PollFlags, poll};
 use passt_engine::autoconf::Network;
 use passt_engine::inany::{Endpoint, Port};
 use passt_engine::rules::{Action, Direction, Forward, Policy, Protocol};
-use passt_engine::tap::{Batch, Bytes, Full, Interest, Link, Offload, TapLink, Watcher};
+use passt_engine::tap::{Batch, Bytes, Full, Interest, Link, Offload, Sink, TapLink, Watcher};
 use passt_engine::*;
 use passt_testkit::*;
 use socket2::Type;
@@ -327,7 +327,9 @@ impl Link for Simplest {
     fn receive(&mut self, deliver: &mut dyn FnMut(&Batch<'_>)) -> bool {
         self.tap.receive(deliver)
     }
+}
 
+impl Sink for Simplest {
     fn send(&mut self, frame: Bytes<'_>, offload: Offload) -> Result<(), Full> {
         self.sent += 1;
         if let Some((watcher, always_ready)) = self

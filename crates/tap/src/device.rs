@@ -14,7 +14,7 @@ use zerocopy::{FromBytes, IntoBytes};
 use crate::big_tcp::{BigTcp, MAX_BIG_FRAME};
 use crate::layout::fill_frames;
 use crate::{Batch, Burst, Bytes, Full, Link, LinkEvent, MAX_FRAME, MIN_FRAME, Offload, Offloads};
-use crate::{Shape, Span, VirtioNetHeader};
+use crate::{Shape, Sink, Span, VirtioNetHeader};
 
 /// The longest read: a header, and an Ethernet frame around the largest IPv6 packet.
 const MAX_READ: usize = VirtioNetHeader::LEN + 18 + 40 + 65535;
@@ -236,6 +236,16 @@ impl Link for TapLink {
         !self.drained
     }
 
+    fn shrink_to_fit(&mut self) {
+        release_pages(&mut self.buffer);
+    }
+
+    fn next_event(&mut self) -> Option<LinkEvent> {
+        (!std::mem::replace(&mut self.announced, true)).then_some(LinkEvent::Up)
+    }
+}
+
+impl Sink for TapLink {
     fn offloads(&self) -> Offloads {
         self.offloads
     }
@@ -271,14 +281,6 @@ impl Link for TapLink {
                 note_loss(write_slot(&self.tap, slot, offload));
             },
         )
-    }
-
-    fn shrink_to_fit(&mut self) {
-        release_pages(&mut self.buffer);
-    }
-
-    fn next_event(&mut self) -> Option<LinkEvent> {
-        (!std::mem::replace(&mut self.announced, true)).then_some(LinkEvent::Up)
     }
 }
 

@@ -5,8 +5,7 @@
 //! A [`Link`] carries frames to and from one guest, over descriptors that its owner's
 //! event loop watches. It copies no payload: from the guest it shows a [`Batch`] of
 //! frames where they lie, and to the guest it lends its buffers to a [`Burst`].
-//! The frames are those of [`passt_wire`], whose types are also exported here, and
-//! [`LinkSink`] lets its protocol code send to a link.
+//! The frames are those of [`passt_wire`], whose types are also exported here.
 //!
 //! Two links are here: [`TapLink`] and [`StreamLink`]. [`Captured`] records any link.
 //!
@@ -14,7 +13,7 @@
 //! use std::io::Read;
 //! use std::os::unix::net::UnixStream;
 //!
-//! use passt_tap::{Bytes, Link, Offload, Span, StreamLink, Vmm};
+//! use passt_tap::{Bytes, Link, Offload, Sink, Span, StreamLink, Vmm};
 //!
 //! let (ours, mut vmm) = UnixStream::pair()?;
 //! let poller = passt_linux::Poller::new()?;
@@ -40,7 +39,7 @@ mod stream;
 mod vmm;
 
 pub use device::TapLink;
-pub use link::{Link, LinkEvent, LinkSink};
+pub use link::{Link, LinkEvent};
 pub use passt_linux::{Interest, Watcher};
 pub use passt_wire::{
     Addressing, Batch, Burst, Bytes, ETHERNET_HEADER, Fragment, Frame, Full, Gso, MAX_FRAME,

@@ -4,10 +4,9 @@ use std::io;
 use std::os::fd::OwnedFd;
 use std::time::Instant;
 
-use passt_inany::Family;
 use passt_linux::{Interest, Watcher};
 
-use crate::{Batch, Burst, Bytes, Full, MAX_FRAME, Offload, Offloads, Shape, Sink};
+use crate::{Batch, Sink};
 
 /// A change in a link's state.
 #[derive(Debug)]
@@ -26,6 +25,7 @@ pub enum LinkEvent {
 }
 
 /// Carries Ethernet frames to and from one guest, without ever blocking.
+/// Frames for the guest go to it as to any [`Sink`].
 ///
 /// Its owner calls [`attach`](Link::attach) once. After each
 /// [`on_ready`](Link::on_ready) it calls [`receive`](Link::receive) until that
@@ -36,7 +36,7 @@ pub enum LinkEvent {
 /// A link that has refused a frame, also because no guest is there, must see to it
 /// that one of its descriptors becomes ready when there is room again. A link
 /// handles its own failures: it drops the frame, or the VMM.
-pub trait Link: Send {
+pub trait Link: Sink + Send {
     /// Adds the link's descriptors to the owner's event loop, now and as they come.
     fn attach(&mut self, watcher: Watcher) -> io::Result<()>;
 
@@ -68,25 +68,6 @@ pub trait Link: Send {
     /// Returns whether to call again without waiting for [`on_ready`](Link::on_ready).
     fn receive(&mut self, deliver: &mut dyn FnMut(&Batch<'_>)) -> bool;
 
-    /// What the guest finishes by itself.
-    fn offloads(&self) -> Offloads {
-        Offloads::empty()
-    }
-
-    /// The longest frame of a burst; see [`Sink::max_frame`].
-    fn max_frame(&self, _family: Family) -> usize {
-        MAX_FRAME
-    }
-
-    /// Sends one frame, of at most [`MAX_FRAME`] bytes. A frame that the guest's
-    /// buffers can never hold is dropped, not refused.
-    fn send(&mut self, frame: Bytes<'_>, offload: Offload) -> Result<(), Full>;
-
-    /// Lends buffers to `burst`, and sends the frames that it fills; see [`Sink::send_burst`].
-    fn send_burst(&mut self, shape: Shape, burst: &mut dyn Burst) -> Result<(), Full> {
-        FrameByFrame(self).send_burst(shape, burst)
-    }
-
     /// Lets the guest see what was sent.
     fn flush(&mut self) {}
 
@@ -100,34 +81,4 @@ pub trait Link: Send {
 
     /// Reports how [`LinkEvent::SaveState`] or [`LinkEvent::LoadState`] ended.
     fn state_transferred(&mut self, _success: bool) {}
-}
-
-/// A link as the [`Sink`] that protocol code sends to.
-pub struct LinkSink<'a>(pub &'a mut dyn Link);
-
-impl Sink for LinkSink<'_> {
-    fn offloads(&self) -> Offloads {
-        self.0.offloads()
-    }
-
-    fn max_frame(&self, family: Family) -> usize {
-        self.0.max_frame(family)
-    }
-
-    fn send(&mut self, frame: Bytes<'_>, offload: Offload) -> Result<(), Full> {
-        self.0.send(frame, offload)
-    }
-
-    fn send_burst(&mut self, shape: Shape, burst: &mut dyn Burst) -> Result<(), Full> {
-        self.0.send_burst(shape, burst)
-    }
-}
-
-/// Gives a link that lends no buffers the default of [`Sink::send_burst`].
-struct FrameByFrame<'a, L: ?Sized>(&'a mut L);
-
-impl<L: Link + ?Sized> Sink for FrameByFrame<'_, L> {
-    fn send(&mut self, frame: Bytes<'_>, offload: Offload) -> Result<(), Full> {
-        self.0.send(frame, offload)
-    }
 }

@@ -9,7 +9,8 @@ use arrayvec::ArrayVec;
 use passt_linux::{Interest, Watcher, write_spans};
 use zerocopy::{Immutable, IntoBytes};
 
-use crate::{Batch, Burst, Bytes, Full, Link, LinkEvent, Offload, Offloads, Shape, Span, SpanMut};
+use crate::{Batch, Burst, Bytes, Full, Link, LinkEvent, Offload, Offloads, Shape, Sink};
+use crate::{Span, SpanMut};
 
 #[derive(IntoBytes, Immutable)]
 #[repr(C)]
@@ -188,22 +189,6 @@ impl Link for Captured {
         })
     }
 
-    fn offloads(&self) -> Offloads {
-        self.link.offloads()
-    }
-
-    fn send(&mut self, frame: Bytes<'_>, offload: Offload) -> Result<(), Full> {
-        self.link.send(frame, offload)?;
-        self.recorder.record(&[], frame);
-        Ok(())
-    }
-
-    fn send_burst(&mut self, shape: Shape, burst: &mut dyn Burst) -> Result<(), Full> {
-        let recorder = &self.recorder;
-        self.link
-            .send_burst(shape, &mut CapturedBurst { burst, recorder })
-    }
-
     fn flush(&mut self) {
         self.link.flush();
     }
@@ -218,5 +203,23 @@ impl Link for Captured {
 
     fn state_transferred(&mut self, success: bool) {
         self.link.state_transferred(success);
+    }
+}
+
+impl Sink for Captured {
+    fn offloads(&self) -> Offloads {
+        self.link.offloads()
+    }
+
+    fn send(&mut self, frame: Bytes<'_>, offload: Offload) -> Result<(), Full> {
+        self.link.send(frame, offload)?;
+        self.recorder.record(&[], frame);
+        Ok(())
+    }
+
+    fn send_burst(&mut self, shape: Shape, burst: &mut dyn Burst) -> Result<(), Full> {
+        let recorder = &self.recorder;
+        self.link
+            .send_burst(shape, &mut CapturedBurst { burst, recorder })
     }
 }

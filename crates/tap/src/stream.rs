@@ -10,7 +10,7 @@ use passt_linux::{Interest, Watcher, release_pages};
 
 use crate::layout::fill_frames;
 use crate::{Batch, Burst, Bytes, ETHERNET_HEADER, Full, Link, LinkEvent, MAX_FRAME, MIN_FRAME};
-use crate::{Offload, Shape, Vmm};
+use crate::{Offload, Shape, Sink, Vmm};
 
 /// The big-endian length before each frame.
 const PREFIX: usize = size_of::<u32>();
@@ -225,28 +225,6 @@ impl Link for StreamLink {
         })
     }
 
-    fn send(&mut self, frame: Bytes<'_>, _: Offload) -> Result<(), Full> {
-        let len = PREFIX + frame.len().clamp(MIN_FRAME, MAX_FRAME);
-        let slot = &mut self.room(len)?[..len];
-        write_prefix(slot);
-        let copied = frame.copy_to(&mut slot[PREFIX..]);
-        slot[PREFIX + copied..].fill(0);
-        self.output.end += len;
-        Ok(())
-    }
-
-    fn send_burst(&mut self, shape: Shape, burst: &mut dyn Burst) -> Result<(), Full> {
-        let first = shape.header_len + shape.frame_payload.min(shape.total_payload);
-        let room = self.room(PREFIX + first.max(MIN_FRAME))?;
-        let mut filled = 0;
-        fill_frames(room, PREFIX, shape, burst, |slot, _| {
-            write_prefix(slot);
-            filled += slot.len();
-        })?;
-        self.output.end += filled;
-        Ok(())
-    }
-
     fn flush(&mut self) {
         let Some(mut socket) = self.vmm.connection() else {
             return;
@@ -268,5 +246,29 @@ impl Link for StreamLink {
 
     fn next_event(&mut self) -> Option<LinkEvent> {
         self.events.pop_front()
+    }
+}
+
+impl Sink for StreamLink {
+    fn send(&mut self, frame: Bytes<'_>, _: Offload) -> Result<(), Full> {
+        let len = PREFIX + frame.len().clamp(MIN_FRAME, MAX_FRAME);
+        let slot = &mut self.room(len)?[..len];
+        write_prefix(slot);
+        let copied = frame.copy_to(&mut slot[PREFIX..]);
+        slot[PREFIX + copied..].fill(0);
+        self.output.end += len;
+        Ok(())
+    }
+
+    fn send_burst(&mut self, shape: Shape, burst: &mut dyn Burst) -> Result<(), Full> {
+        let first = shape.header_len + shape.frame_payload.min(shape.total_payload);
+        let room = self.room(PREFIX + first.max(MIN_FRAME))?;
+        let mut filled = 0;
+        fill_frames(room, PREFIX, shape, burst, |slot, _| {
+            write_prefix(slot);
+            filled += slot.len();
+        })?;
+        self.output.end += filled;
+        Ok(())
     }
 }

@@ -7,7 +7,7 @@ use std::os::unix::net::UnixListener;
 use std::time::Instant;
 use std::{env, error::Error};
 
-use passt_vhost_user::{Gso, Link, Offload, Offloads, Poller, VhostUserLink, Vmm};
+use passt_vhost_user::{Gso, Link, Offload, Offloads, Poller, Sink, VhostUserLink, Vmm};
 
 fn main() -> Result<(), Box<dyn Error>> {
     let mut poller = Poller::new()?;

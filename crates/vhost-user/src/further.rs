@@ -8,7 +8,7 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use nix::sys::eventfd::{EfdFlags, EventFd};
 use passt_linux::{Interest, Watcher};
-use passt_tap::{Batch, Burst, Bytes, Full, Link, LinkEvent, Offload, Offloads, Shape};
+use passt_tap::{Batch, Burst, Bytes, Full, Link, LinkEvent, Offload, Offloads, Shape, Sink};
 
 use crate::fault::{Fault, Result};
 use crate::pair::{Pair, RECEIVE_KICK, Sent, WAKE};
@@ -179,19 +179,6 @@ impl Link for FurtherLink {
         .unwrap_or(false)
     }
 
-    fn offloads(&self) -> Offloads {
-        let state = self.shared.lock();
-        state.pair.as_ref().map(Pair::offloads).unwrap_or_default()
-    }
-
-    fn send(&mut self, frame: Bytes<'_>, offload: Offload) -> Sent {
-        self.send_with(|pair| pair.send(frame, offload))
-    }
-
-    fn send_burst(&mut self, shape: Shape, burst: &mut dyn Burst) -> Sent {
-        self.send_with(|pair| pair.send_burst(shape, burst))
-    }
-
     fn flush(&mut self) {
         self.with_pair(|pair, _| pair.flush());
     }
@@ -211,5 +198,20 @@ impl Link for FurtherLink {
             self.reported = current;
             Some(LinkEvent::Up)
         }
+    }
+}
+
+impl Sink for FurtherLink {
+    fn offloads(&self) -> Offloads {
+        let state = self.shared.lock();
+        state.pair.as_ref().map(Pair::offloads).unwrap_or_default()
+    }
+
+    fn send(&mut self, frame: Bytes<'_>, offload: Offload) -> Sent {
+        self.send_with(|pair| pair.send(frame, offload))
+    }
+
+    fn send_burst(&mut self, shape: Shape, burst: &mut dyn Burst) -> Sent {
+        self.send_with(|pair| pair.send_burst(shape, burst))
     }
 }

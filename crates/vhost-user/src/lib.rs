@@ -99,6 +99,6 @@ mod xdp;
 pub use link::VhostUserLink;
 pub use passt_linux::Poller;
 pub use passt_tap::{
-    Batch, Burst, Bytes, Full, Gso, Interest, Link, LinkEvent, Offload, Offloads, Shape, Span,
-    SpanMut, Vmm, Watcher,
+    Batch, Burst, Bytes, Full, Gso, Interest, Link, LinkEvent, Offload, Offloads, Shape, Sink,
+    Span, SpanMut, Vmm, Watcher,
 };

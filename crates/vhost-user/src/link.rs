@@ -7,7 +7,7 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use passt_linux::{Interest, Span, Watcher};
-use passt_tap::{Batch, Burst, Bytes, Full, Link, LinkEvent, Offload, Offloads, Shape, Vmm};
+use passt_tap::{Batch, Burst, Bytes, Full, Link, LinkEvent, Offload, Offloads, Shape, Sink, Vmm};
 
 use crate::device::Device;
 use crate::fault::{Fault, Result};
@@ -214,6 +214,24 @@ impl Link for VhostUserLink {
             .unwrap_or(false)
     }
 
+    fn flush(&mut self) {
+        self.with_pair(Pair::flush);
+    }
+
+    fn next_event(&mut self) -> Option<LinkEvent> {
+        self.events.pop_front()
+    }
+
+    fn state_transferred(&mut self, success: bool) {
+        if let (Some(session), Some(socket)) = (&mut self.session, self.vmm.connection())
+            && let Err(fault) = session.end_transfer(socket, success)
+        {
+            self.fail(fault);
+        }
+    }
+}
+
+impl Sink for VhostUserLink {
     fn offloads(&self) -> Offloads {
         let Some(Session { device, .. }) = &self.session else {
             return Offloads::empty();
@@ -230,22 +248,6 @@ impl Link for VhostUserLink {
     fn send_burst(&mut self, shape: Shape, burst: &mut dyn Burst) -> Sent {
         self.with_pair(|pair| pair.send_burst(shape, burst))
             .unwrap_or(Err(Full))
-    }
-
-    fn flush(&mut self) {
-        self.with_pair(Pair::flush);
-    }
-
-    fn next_event(&mut self) -> Option<LinkEvent> {
-        self.events.pop_front()
-    }
-
-    fn state_transferred(&mut self, success: bool) {
-        if let (Some(session), Some(socket)) = (&mut self.session, self.vmm.connection())
-            && let Err(fault) = session.end_transfer(socket, success)
-        {
-            self.fail(fault);
-        }
     }
 }
 

@@ -10,7 +10,7 @@ use std::os::fd::{AsFd, BorrowedFd};
 use std::time::{Duration, Instant};
 
 use passt_linux::{Interest, Poller, Watcher};
-use passt_tap::{Link, LinkEvent, LinkSink};
+use passt_tap::{Link, LinkEvent};
 use passt_wire::{Batch, Sink};
 
 use self::pace::{Pace, Wait};
@@ -219,7 +219,7 @@ impl Driver {
         if let Some(link) = &mut self.link {
             let context = &mut driven.worker().context;
             context.interactive.hold.begin_round(context.now);
-            driven.transmit(&mut LinkSink(&mut **link));
+            driven.transmit(&mut **link);
             driven.worker().context.interactive.hold.end_round();
             link.flush();
             take_link_events(&mut **link, driven);

@@ -12,7 +12,7 @@ use std::os::fd::{AsFd, BorrowedFd};
 use std::time::{Duration, Instant};
 
 use passt_linux::{Interest, Watcher};
-use passt_tap::{Link, LinkSink};
+use passt_tap::Link;
 use passt_wire::{Batch, Sink};
 
 pub use self::builder::Builder;
@@ -190,7 +190,7 @@ impl Engine {
         let is_needed = (worker.flows.iter()).any(|(_, flow)| matches!(flow.kind, Kind::Splice(_)));
         if let Some(mut link) = self.driver.link.take_if(|_| !is_needed) {
             // A reset that does not fit is lost, as on any network.
-            let _ = worker.context.outbox.drain_into(&mut LinkSink(&mut *link));
+            let _ = worker.context.outbox.drain_into(&mut *link);
             link.flush();
             worker.link_full = false;
             self.driver.link_readable = false;

@@ -1,6 +1,6 @@
 //! Frames pass whole, whatever the driver, and nobody is woken needlessly.
 
-use passt_tap::{Full, Gso, Offload, Offloads};
+use passt_tap::{Full, Gso, Offload, Offloads, Sink};
 use passt_testkit::noise;
 use passt_testkit::vmm::{Features, Profile};
 use passt_vhost_user::{Bytes, Link};

@@ -2,7 +2,7 @@
 
 use std::io::{Read, Write};
 
-use passt_tap::Full;
+use passt_tap::{Full, Sink};
 use passt_testkit::noise;
 use passt_testkit::vmm::{Features, Profile};
 use passt_vhost_user::{Link, LinkEvent, VhostUserLink};

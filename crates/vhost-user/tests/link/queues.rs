@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use passt_testkit::noise;
 use passt_testkit::vmm::{BackEnd, Card, Profile, Ring};
-use passt_vhost_user::{Bytes, Full, Link, LinkEvent, Offload, Poller, VhostUserLink};
+use passt_vhost_user::{Bytes, Full, Link, LinkEvent, Offload, Poller, Sink, VhostUserLink};
 use vhost::vhost_user::VhostUserFrontend;
 
 use crate::rig::*;

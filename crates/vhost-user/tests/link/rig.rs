@@ -4,7 +4,7 @@ use std::os::linux::net::SocketAddrExt;
 use std::os::unix::net::{SocketAddr, UnixListener, UnixStream};
 use std::time::Duration;
 
-use passt_tap::{Burst, Full, Offload, Shape, SpanMut};
+use passt_tap::{Burst, Full, Offload, Shape, Sink, SpanMut};
 use passt_testkit::noise;
 use passt_testkit::vmm::{BackEnd, Card, Features, Profile};
 use passt_vhost_user::{Bytes, Link, LinkEvent, Poller, VhostUserLink, Vmm};

@@ -2,7 +2,7 @@
 
 use passt_testkit::noise;
 use passt_testkit::vmm::{Card, Profile, Ring};
-use passt_vhost_user::{Bytes, Gso, Link, Offload, Offloads};
+use passt_vhost_user::{Bytes, Gso, Link, Offload, Offloads, Sink};
 
 use crate::rig::*;
 
