@@ -2,9 +2,10 @@
 
 use std::path::PathBuf;
 
+use clap::builder::{PathBufValueParser, TypedValueParser};
 use clap::{Arg, ArgAction, Command, arg, value_parser};
-use passt_control::Tables;
-use passt_rules::{Direction, Protocol};
+use passt_control::{RuleSource, Tables};
+use passt_rules::{Action, Direction, Format, Protocol};
 
 const EXAMPLES: &str = "\
 Without -A or -D before them, -t and -u replace all inbound rules, and -T and -U all outbound ones.
@@ -14,8 +15,7 @@ SPEC and RULE are as for passt and pasta. With no change, the forwarding rules a
 Examples:
   pesto -A -t 8080:80 control.socket           Also forward port 8080 to the guest's port 80
   pesto -D -t 8080:80 -A -u 53 control.socket  Swap one rule for another, all or nothing
-  pesto --allow pypi.org --deny any control.socket
-                                               Reset all other flows, and allow only these
+  pesto --allow example.org control.socket     Reset all other flows, and allow only these
   pesto --status --json control.socket         Show flows and counters";
 
 /// The options that take a SPEC.
@@ -97,10 +97,9 @@ pub(crate) fn command() -> Command {
         .next_help_heading("Replacing what the guest may reach")
         .args(
             [
-                arg!(--allow <RULE> ... "Allow flows; the first rule that matches decides"),
-                arg!(--deny <RULE> ... "Refuse flows, and reset those that are open"),
-                arg!(--rules <FILE> ... "Read \"allow RULE\" and \"deny RULE\" lines")
-                    .value_parser(value_parser!(PathBuf)),
+                arg!(--allow <RULE> ... "Allow flows, or those listed in @FILE; the first rule that matches decides").value_parser(|text: &str| RuleSource::parse(Action::Allow, text)),
+                arg!(--deny <RULE> ... "Refuse flows, or those listed in @FILE, and reset those that are open").value_parser(|text: &str| RuleSource::parse(Action::Deny, text)),
+                arg!(--rules <FILE> ... "Read \"allow RULE\" and \"deny RULE\" lines").value_parser(PathBufValueParser::new().map(|path| RuleSource::File(Format::Rules, path))),
             ]
             .map(|arg| {
                 arg.conflicts_with_all(CHANGING)

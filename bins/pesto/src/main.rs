@@ -5,7 +5,6 @@
 mod change;
 mod command;
 mod options;
-mod rules;
 
 use std::error::Error;
 use std::io::{self, ErrorKind, Write};
@@ -13,13 +12,18 @@ use std::process::ExitCode;
 
 use options::Options;
 use passt_control::Client;
+use passt_rules::{Loader, Policy};
 
 /// Talks to the server and returns the output, so that a slow reader holds up nobody else.
 fn run(options: &Options) -> Result<String, Box<dyn Error>> {
     let socket = options.socket.display();
     let on_socket = |error| format!("{socket}: {error}");
     // A file may be slow to read, and other clients wait from the moment that we connect.
-    let policy = rules::collect(&options.rules)?;
+    let mut loader = Loader::new(Policy::default(), usize::MAX);
+    for source in &options.rules {
+        source.load(&mut loader)?;
+    }
+    let policy = loader.finish();
     let mut client = Client::connect(&options.socket).map_err(on_socket)?;
     if options.debug {
         eprint!("Received from {socket}:\n{}", client.tables());
@@ -33,9 +37,6 @@ fn run(options: &Options) -> Result<String, Box<dyn Error>> {
         });
     }
     if !options.rules.is_empty() {
-        if policy.rules().is_empty() {
-            eprintln!("pesto: warning: --rules gave no rules, so only --isolate denies anything");
-        }
         for warning in client.set_policy(&policy).map_err(on_socket)? {
             eprintln!("pesto: warning: {warning}");
         }

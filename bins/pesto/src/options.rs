@@ -3,17 +3,16 @@
 use std::path::PathBuf;
 
 use clap::ArgMatches;
-use passt_rules::Action;
+use passt_control::RuleSource;
 
 use crate::change::{Change, Mode};
 use crate::command::{PORT_OPTIONS, command};
-use crate::rules::Source;
 
 /// What the user asked for.
 pub(crate) struct Options {
     pub(crate) socket: PathBuf,
     pub(crate) changes: Vec<Change>,
-    pub(crate) rules: Vec<Source>,
+    pub(crate) rules: Vec<RuleSource>,
     pub(crate) debug: bool,
     pub(crate) show: bool,
     pub(crate) status: bool,
@@ -36,13 +35,19 @@ impl Options {
 }
 
 /// The options for outbound rules, in the order given.
-fn rules(matches: &ArgMatches) -> Vec<Source> {
-    let positions = |id| matches.indices_of(id).into_iter().flatten();
-    let files = matches.get_many("rules").into_iter().flatten().cloned();
-    let mut sources: Vec<_> = positions("rules").zip(files.map(Source::File)).collect();
-    for (id, action) in [("allow", Action::Allow), ("deny", Action::Deny)] {
-        let texts = matches.get_many(id).into_iter().flatten().cloned();
-        sources.extend(positions(id).zip(texts.map(|text| Source::Rule(action, text))));
+fn rules(matches: &ArgMatches) -> Vec<RuleSource> {
+    let mut sources = Vec::new();
+    for id in ["allow", "deny", "rules"] {
+        let positions = matches.indices_of(id).into_iter().flatten();
+        sources.extend(
+            positions.zip(
+                matches
+                    .get_many::<RuleSource>(id)
+                    .into_iter()
+                    .flatten()
+                    .cloned(),
+            ),
+        );
     }
     sources.sort_by_key(|(position, _)| *position);
     sources.into_iter().map(|(_, source)| source).collect()

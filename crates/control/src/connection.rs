@@ -143,8 +143,7 @@ impl Connection {
                 instance
                     .policy()
                     .rules()
-                    .iter()
-                    .map(ToString::to_string)
+                    .map(|rule| rule.to_string())
                     .collect(),
             ),
             Reply::PolicyCounts(instance.policy_counts()),

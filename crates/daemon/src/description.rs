@@ -9,7 +9,7 @@ use std::path::PathBuf;
 use passt_control::FlowLogFile;
 use passt_engine::{Config, HostOptions};
 use passt_inany::PerFamily;
-use passt_rules::{Direction, Policy, Protocol};
+use passt_rules::{Direction, Protocol};
 use passt_sandbox::Identity;
 use passt_tap::Mac;
 use tracing::Level;
@@ -68,6 +68,12 @@ pub struct Description {
     pub vm: Vm,
     /// pasta's namespaces.
     pub container: Container,
+    /// Every file of rules and every list that was read, as the options spell them.
+    pub rule_files: Vec<PathBuf>,
+    /// The file that the proxy's credentials were read from.
+    pub credentials_file: Option<PathBuf>,
+    /// The proxy's credentials are in its URL, on our command line.
+    pub has_credentials_in_args: bool,
     /// Warnings about the description itself, to be logged once the log is open.
     pub warnings: Vec<String>,
 }
@@ -102,7 +108,7 @@ impl Description {
 
     /// Whether the guest is kept from going wherever it likes.
     pub(crate) fn is_fenced(&self) -> bool {
-        self.config.policy != Policy::default() || self.config.proxy.is_some()
+        !self.config.policy.is_empty() || self.config.proxy.is_some()
     }
 
     /// Whether a command asks the DNS forwarding address rather than the host's resolvers.

@@ -21,8 +21,8 @@ pub(crate) fn warn_of_mistakes(config: &Config) -> Vec<String> {
 
 /// Logs the rules, and what they leave open.
 pub(crate) fn summarise(config: &Config, host: &HostView) {
-    let rules = config.policy.rules();
-    line("Outbound rules", &list(rules.iter().take(MAX_RULES)));
+    let rules = &config.policy;
+    line("Outbound rules", &list(rules.rules().take(MAX_RULES)));
     if rules.len() > MAX_RULES {
         info!("Outbound rules: {} more", rules.len() - MAX_RULES);
     }

@@ -77,16 +77,16 @@ impl Fence {
 
     /// Replaces the rules and clears their counts. What names resolved to is kept.
     pub fn set_policy(&mut self, policy: Policy) {
-        self.counts = vec![0; policy.rules().len()];
-        self.shared = vec![None; policy.rules().len()];
+        self.counts = vec![0; policy.len()];
+        self.shared = vec![None; policy.len()];
         self.policy = policy;
     }
 
     /// The rule behind a verdict, in a form that outlasts the policy.
     pub fn rule(&mut self, verdict: Verdict) -> Option<Arc<Rule>> {
-        let rule = self.policy.rules().get(verdict.rule?)?;
+        let rule = self.policy.rule(verdict.rule?)?;
         let shared = self.shared.get_mut(verdict.rule?)?;
-        Some(shared.get_or_insert_with(|| Arc::new(*rule)).clone())
+        Some(shared.get_or_insert_with(|| Arc::new(rule)).clone())
     }
 
     /// How many verdicts [`Fence::count`] was given for each rule.

@@ -76,7 +76,7 @@ pub enum Error {
     IcmpPort,
     /// Not a domain name.
     #[error(
-        "bad name {0:?}: expected example.org or *.example.org, in letters, digits, - and _; \
+        "bad name {0:?}: expected example.org, .example.org, *.example.org or db-*.example.org, in letters, digits, - and _; \
          write an international name in its xn-- form"
     )]
     Name(String),
@@ -86,6 +86,38 @@ pub enum Error {
     /// Not a line of a rules file.
     #[error("expected \"allow RULE\" or \"deny RULE\", with one rule on a line, not {0:?}")]
     RuleLine(String),
+    /// A list holds a line of a rules file.
+    #[error("expected one target on a line, not {0:?}: give a file of rules to --rules")]
+    ListLine(String),
+    /// A line has no end in sight.
+    #[error("the line is longer than {0} bytes: put one rule on each line")]
+    LongLine(usize),
+    /// Not what may follow a rule.
+    #[error(
+        "unexpected {0:?}: give one rule at a time; only a rule for a name may end in \"in lan\""
+    )]
+    Suffix(String),
+    /// A `dns:` rule has ports, or is not about names.
+    #[error("bad rule {0:?}: expected dns:NAME or dns:any, without a port")]
+    Lookup(String),
+    /// Not the address of a Unix socket.
+    #[error("bad socket {0:?}: expected unix:PATH or unix:@NAME, of 1 to 107 bytes, without #")]
+    SocketPath(String),
+    /// An exemption from the proxy is not about flows.
+    #[error("{0:?} never goes through a proxy: leave it out")]
+    NotProxied(String),
+    /// A policy would have too many globs.
+    #[error(
+        "more than {} names with * inside them: use *.example.org or .example.org, which have no such limit",
+        Policy::MAX_GLOBS
+    )]
+    TooManyGlobs,
+    /// A policy would take more than this many bytes.
+    #[error(
+        "the rules need more than the {} KiB that the memory limit leaves them: raise the limit, or shorten the list",
+        .0 >> 10
+    )]
+    NoMemory(usize),
     /// A rules file holds NUL bytes.
     #[error("this is not plain text: save the file as UTF-8, not UTF-16")]
     NotText,

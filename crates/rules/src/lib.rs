@@ -1,6 +1,9 @@
 //! Port forwarding rules, address translation and outbound policy.
 //!
-//! This crate decides where traffic may go and makes no system call: what it
+//! This crate is internal: its interface changes freely, except for what `passt-engine`
+//! re-exports and the manual shows, such as [`Policy`], [`Pattern`] and [`Forward`].
+//!
+//! It decides where traffic may go and makes no system call: what it
 //! needs to know of the host arrives as a [`HostView`] or as an argument.
 //!
 //! - A [`ForwardTable`] holds the [`Forward`] rules of one [`Direction`]. Every
@@ -31,13 +34,17 @@
 #![deny(clippy::unwrap_used, clippy::expect_used, clippy::panic)]
 
 mod error;
+mod exemptions;
 mod forward;
+mod glob;
 mod host;
+mod list;
 mod name;
 mod pattern;
 mod policy;
 mod ports;
 mod protocol;
+mod scope;
 mod spec;
 mod subject;
 mod table;
@@ -45,11 +52,12 @@ mod target;
 mod translate;
 
 pub use error::Error;
+pub use exemptions::Exemptions;
 pub use forward::{Direction, Forward};
 pub use host::{HostView, Resolver, check_interface_name};
 pub use name::Name;
 pub use pattern::Pattern;
-pub use policy::{Action, Area, Policy, Reach, Rule, Verdict, Warning};
+pub use policy::{Action, Area, Denial, Format, Loader, Policy, Reach, Rule, Verdict, Warning};
 pub use ports::PortSet;
 pub use protocol::Protocol;
 pub use subject::Subject;

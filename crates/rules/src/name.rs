@@ -15,7 +15,7 @@ const MAX_LABEL_LEN: usize = 63;
 /// request to a proxy without quoting, whoever chose it.
 #[derive(Clone, Copy)]
 pub struct Name {
-    // Inline, because a `Pattern` is `Copy`.
+    // Inline, so that reading a query allocates nothing.
     text: [u8; MAX_LEN],
     len: u8,
 }

@@ -31,6 +31,7 @@ pub struct Subject<'a> {
     pub(crate) port: Port,
     pub(crate) addr: Option<Addr>,
     pub(crate) name: Option<&'a Name>,
+    is_on_internet: bool,
 }
 
 impl<'a> Subject<'a> {
@@ -55,6 +56,7 @@ impl<'a> Subject<'a> {
             port,
             addr: None,
             name: None,
+            is_on_internet: false,
         }
     }
 
@@ -62,6 +64,17 @@ impl<'a> Subject<'a> {
     pub const fn named(self, name: &'a Name) -> Self {
         Self {
             name: Some(name),
+            ..self
+        }
+    }
+
+    /// The same flow, whose address counts as `internet` although it is on-link or in a
+    /// local range, as when a tunnel answers every name from `198.18.0.0/15`.
+    ///
+    /// An address of the host itself stays `host`, and rules for ranges match as before.
+    pub const fn on_internet(self) -> Self {
+        Self {
+            is_on_internet: true,
             ..self
         }
     }
@@ -80,6 +93,9 @@ impl<'a> Subject<'a> {
 
     /// Whether the flow goes to a local network, or `None` if `host` does not tell.
     pub(crate) fn is_lan(&self, host: &HostView) -> Option<bool> {
+        if self.is_on_internet {
+            return Some(false);
+        }
         let is_on_link = |addr| host.on_link.iter().any(|subnet| subnet.contains(addr));
         // The loopback interface has a subnet too.
         let mut addresses = self.addresses().filter(|addr| !addr.is_loopback());

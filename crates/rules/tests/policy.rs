@@ -20,8 +20,7 @@ fn policy(rules: &[&str]) -> Policy {
     assert!(
         policy
             .rules()
-            .iter()
-            .map(ToString::to_string)
+            .map(|rule| rule.to_string())
             .eq(rules.iter().copied())
     );
     policy
@@ -219,7 +218,7 @@ fn dns_is_stopped_only_by_a_rule_that_names_its_address() {
         (&["allow any", "deny 169.254.1.1"], false),
     ] {
         assert_eq!(
-            policy(rules).allows_dns(Udp, forward),
+            policy(rules).judge_forwarder(Udp, forward).is_allowed,
             expected,
             "{rules:?}"
         );

@@ -147,7 +147,7 @@ fn check_file(text: &str) {
     }
     again.push_lines(policy.to_string().as_bytes()).unwrap();
     assert_eq!(policy, again);
-    assert!(policy.warnings(&Translation::default()).count() <= policy.rules().len() + 1);
+    assert!(policy.warnings(&Translation::default()).count() <= policy.len());
 }
 
 sealed_target!(check: (u8, Steps<Step>));

@@ -82,7 +82,7 @@ impl Instance for StandIn {
 
     fn set_policy(&mut self, rules: Policy) -> Result<Vec<String>, String> {
         self.policy = rules;
-        Ok(vec![format!("{} rules", self.policy.rules().len())])
+        Ok(vec![format!("{} rules", self.policy.len())])
     }
 
     fn counters(&self) -> impl Iterator<Item = (&'static str, u64)> {

@@ -17,11 +17,22 @@ pub(crate) fn describe(options: Options) -> Result<Description> {
     description.host = host(&options);
     description.ports = ports(&options);
     description.warnings = options.warnings();
-    description.config.policy = fence::policy(&options, &mut description.warnings)?;
+    description.config.policy = fence::policy(&options)?;
+    let rule_files = options
+        .traffic
+        .rules
+        .iter()
+        .filter_map(|source| source.path());
+    description.rule_files = rule_files.map(Into::into).collect();
+    description
+        .credentials_file
+        .clone_from(&options.proxy.auth_file);
     description.config.proxy = fence::proxy(&options)?;
     // The guest needs an address to ask for stand-ins, even if the host has no resolver.
     let proxy = description.config.proxy.as_ref();
     description.host.ensure_dns_forward = proxy.is_some_and(|proxy| proxy.scheme.resolves_names());
+    description.has_credentials_in_args = description.credentials_file.is_none()
+        && proxy.is_some_and(|proxy| proxy.credentials.is_some());
     description.no_offloads = options.traffic.no_offloads;
     description.threads = options.traffic.threads;
     description.process = options.process;

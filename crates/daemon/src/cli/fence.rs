@@ -8,21 +8,13 @@ use std::path::{Path, PathBuf};
 use passt_engine::Proxy;
 use passt_fence::proxy::{Credentials, Url};
 use passt_inany::{Endpoint, Family, Port};
-use passt_rules::{Action, Pattern, Policy};
+use passt_rules::{Loader, Pattern, Policy};
 
 use crate::cli::options::Options;
 use crate::error::{Context, Result, ensure};
 
 /// Far more than a user and a password take.
 const MAX_AUTH_FILE: usize = 4096;
-
-/// One of `--allow`, `--deny` and `--rules`. A file is read only once all options are known
-/// to be valid, as it may be a pipe.
-#[derive(Clone, Debug)]
-pub(crate) enum RuleSource {
-    Rule(Action, Box<Pattern>),
-    File(PathBuf),
-}
 
 /// The options about a proxy. The URL is parsed later, because an option's error quotes its value.
 #[derive(Clone, Debug, Default)]
@@ -33,21 +25,12 @@ pub(crate) struct ProxyOptions {
 }
 
 /// The user's rules in their order, and then those of `--isolate`.
-pub(crate) fn policy(options: &Options, warnings: &mut Vec<String>) -> Result<Policy> {
-    let mut policy = Policy::default();
+pub(crate) fn policy(options: &Options) -> Result<Policy> {
+    let mut loader = Loader::new(Policy::default(), usize::MAX);
     for source in &options.traffic.rules {
-        match source {
-            RuleSource::Rule(action, pattern) => policy.push(*action, **pattern),
-            RuleSource::File(path) => {
-                let (option, before) = (format!("--rules {path:?}"), policy.rules().len());
-                let text = read(path, Policy::MAX_TEXT).context(&option)?;
-                policy.push_lines(&text).context(&option)?;
-                if policy.rules().len() == before {
-                    warnings.push(format!("{option} has no rules, so it denies nothing"));
-                }
-            }
-        }
+        source.load(&mut loader)?;
     }
+    let mut policy = loader.finish();
     if options.traffic.isolate {
         // The guest asks the resolvers that the user chose by their own addresses.
         let resolvers = options.dns.servers.iter().flatten();
@@ -91,7 +74,7 @@ pub(crate) fn proxy(options: &Options) -> Result<Option<Proxy>> {
     chosen
         .exemptions
         .iter()
-        .for_each(|pattern| proxy.exempt(*pattern));
+        .for_each(|pattern| proxy.exempt(pattern.clone()));
     proxy.credentials = url.credentials;
     if let Some(path) = &chosen.auth_file {
         let option = format!("--proxy-auth {path:?}");

@@ -95,7 +95,7 @@ impl Instance for Served<'_> {
     }
 
     fn set_policy(&mut self, rules: Policy) -> Result<Vec<String>, String> {
-        info!("pesto set {} outbound rules", rules.rules().len());
+        info!("pesto set {} outbound rules", rules.len());
         self.engine.set_policy(self.policy().replaced_by(rules));
         Ok(fence::warn_of_mistakes(self.engine.config()))
     }

@@ -2,7 +2,7 @@
 
 use crate::proxy::{Credentials, Scheme};
 use passt_inany::{Addr, Endpoint};
-use passt_rules::{Action, HostView, Name, Pattern, Policy, Subject};
+use passt_rules::{Exemptions, HostView, Name, Pattern, Subject};
 
 /// Where the guest's connections go in place of their destination.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -14,8 +14,7 @@ pub struct Proxy {
     pub addresses: Vec<Endpoint>,
     /// What it is told of us.
     pub credentials: Option<Credentials>,
-    /// Its rules allow what goes past the proxy.
-    exemptions: Policy,
+    exemptions: Exemptions,
 }
 
 impl Proxy {
@@ -25,23 +24,23 @@ impl Proxy {
             scheme,
             addresses,
             credentials: None,
-            exemptions: Policy::default(),
+            exemptions: Exemptions::default(),
         }
     }
 
     /// Lets the flows that match `pattern` go direct. A name in it is resolved by the host.
     pub fn exempt(&mut self, pattern: Pattern) {
-        self.exemptions.push(Action::Allow, pattern);
+        self.exemptions.push(pattern);
     }
 
     /// The patterns given to [`Proxy::exempt`].
-    pub fn exemptions(&self) -> impl Iterator<Item = &Pattern> {
-        self.exemptions.rules().iter().map(|rule| &rule.pattern)
+    pub fn exemptions(&self) -> impl Iterator<Item = Pattern> {
+        self.exemptions.patterns()
     }
 
     /// Whether `subject`, a flow to `addr`, must go through the proxy.
     pub fn takes(&self, addr: Addr, subject: &Subject, host: &HostView) -> bool {
-        !host.owns(addr) && self.exemptions.judge(subject, host).rule.is_none()
+        !host.owns(addr) && !self.exemptions.matches(subject, host)
     }
 
     pub(crate) fn exempts_names(&self) -> bool {

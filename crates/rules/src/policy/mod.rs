@@ -1,254 +1,207 @@
 //! Which flows a guest may start, and which names it may look up.
 
-mod index;
+mod allow_list;
+mod judge;
+mod load;
 mod reach;
+mod rule;
 mod text;
 mod warning;
 
 use std::fmt;
-use std::sync::Arc;
+use std::path::{Path, PathBuf};
+use std::sync::{Arc, OnceLock};
 
-use passt_inany::{Endpoint, Port, Prefix};
+use passt_inany::Prefix;
 
-use self::index::Index;
+pub use self::load::Loader;
 pub use self::reach::{Area, Reach};
+pub use self::rule::{Action, Denial, Rule, Verdict};
+pub use self::text::Format;
 pub use self::warning::Warning;
+use crate::Pattern;
+use crate::list::{RuleList, RuleRef};
+use crate::scope::Service;
 use crate::target::Target;
-use crate::{HostView, Name, Pattern, Protocol, Subject};
 
-/// QUIC's port. We cannot read the name in its opening, so clients are to fall back to TCP.
-const QUIC: Port = Port(443);
-
-/// What a [`Rule`] does with the flows that it matches.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[non_exhaustive]
-pub enum Action {
-    /// Lets them through.
-    Allow,
-    /// Refuses them.
-    Deny,
-}
-
-impl fmt::Display for Action {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.pad(match self {
-            Self::Allow => "allow",
-            Self::Deny => "deny",
-        })
-    }
-}
-
-/// One line of a [`Policy`]. Displays as `deny tcp:host:22`.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[non_exhaustive]
-pub struct Rule {
-    /// What happens.
-    pub action: Action,
-    /// To which destinations.
-    pub pattern: Pattern,
-}
-
-impl fmt::Display for Rule {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{} {}", self.action, self.pattern)
-    }
-}
-
-/// What a [`Policy`] decided, and why.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[non_exhaustive]
-pub struct Verdict {
-    /// Whether the flow or query may go on.
-    pub is_allowed: bool,
-    /// The place in [`Policy::rules`] of the rule that decided, if one matched.
-    pub rule: Option<usize>,
-}
-
-impl Verdict {
-    /// Allowed, by no rule in particular.
-    pub const ALLOWED: Self = Self {
-        is_allowed: true,
-        rule: None,
-    };
-    /// Denied, by no rule in particular.
-    pub const DENIED: Self = Self {
-        is_allowed: false,
-        rule: None,
-    };
-}
-
-/// Rules for the flows that a guest starts.
+/// Rules for the flows that a guest starts, and for its lookups.
 ///
-/// The first rule that matches decides. A flow that matches none is allowed. Names and
-/// ranges are indexed, so their number does not slow a verdict down, and a clone is cheap.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
+/// The first rule that matches decides. What matches none is denied if the rules are an
+/// [allow-list](Policy::is_allow_list), and allowed otherwise. Rules are indexed, so their
+/// number does not slow a verdict down, and a clone is cheap.
+#[derive(Clone, Debug, Default)]
 pub struct Policy {
-    rules: Arc<Vec<Rule>>,
-    index: Arc<Index>,
-    /// Where the rules of isolation begin, after the user's.
-    isolation: Option<usize>,
+    own: Arc<RuleList>,
+    /// These follow the user's own rules. They are apart, so that either is replaced alone.
+    isolation: Arc<RuleList>,
+    facts: Facts,
+    /// Whether an `allow` is no exception to a later `deny`, as [`Policy::classify`] found.
+    classified: Option<bool>,
+    /// The same without a view of the host, which counts until then.
+    presumed: OnceLock<bool>,
+}
+
+/// What is known of the user's own rules without reading them again.
+#[derive(Clone, Debug, Default)]
+struct Facts {
+    has_names: bool,
+    has_allows: bool,
+    has_denials: bool,
+    first_name_denial: Option<usize>,
+    /// What the first rule that matches every flow does.
+    catch_all: Option<Action>,
+    /// What the first rule that decides lookups of every name does, or of some if it denies.
+    first_lookup_rule: Option<Action>,
+    ranges: Arc<Vec<u32>>,
+    sockets: Arc<Vec<PathBuf>>,
 }
 
 impl Policy {
-    /// Adds a rule after the others.
+    /// Adds a rule after the others, but before those of [isolation](Policy::isolate).
     pub fn push(&mut self, action: Action, pattern: Pattern) {
-        let rule = Rule { action, pattern };
-        Arc::make_mut(&mut self.index).insert(&rule, self.rules.len());
-        Arc::make_mut(&mut self.rules).push(rule);
-    }
-
-    /// Adds `deny host` and `deny lan` after the other rules, which leaves the internet.
-    ///
-    /// No name then opens `lan`, wherever its rule stands.
-    pub fn isolate(&mut self) {
-        self.isolate_except([]);
-    }
-
-    /// As [`Policy::isolate`], after rules that allow `exceptions`.
-    pub fn isolate_except(&mut self, exceptions: impl IntoIterator<Item = Pattern>) {
-        self.isolation.get_or_insert(self.rules.len());
-        for pattern in exceptions {
-            self.push(Action::Allow, pattern);
+        let place = self.own.len();
+        Arc::make_mut(&mut self.own).push(action, &pattern);
+        self.forget_class();
+        let (rule, facts) = (self.own.at(place), &mut self.facts);
+        let is_allow = action == Action::Allow;
+        if let Some(path) = pattern.unix_socket() {
+            if is_allow && self.own.first_for(&rule.target) == Some(place) {
+                Arc::make_mut(&mut facts.sockets).push(path.into());
+            }
+            return;
         }
-        self.push(Action::Deny, Pattern::HOST);
-        self.push(Action::Deny, Pattern::LAN);
+        facts.has_allows |= is_allow;
+        facts.has_denials |= !is_allow;
+        if rule.target.is_name() && rule.scope.service != Service::Lookups {
+            facts.has_names = true;
+            facts.first_name_denial = facts.first_name_denial.or((!is_allow).then_some(place));
+        }
+        if rule.target == Target::Any && rule.scope.is_total() {
+            facts.catch_all.get_or_insert(action);
+        }
+        if rule.decides_lookups() && !(is_allow && rule.target.is_name()) {
+            facts.first_lookup_rule.get_or_insert(action);
+        }
+        if is_allow && matches!(rule.target, Target::Range(_)) {
+            Arc::make_mut(&mut facts.ranges).push(place as u32);
+        }
     }
 
-    /// The rules of `new`, followed by those of this policy's isolation, if it has any.
+    /// Puts `deny host` and `deny lan` after the other rules, which leaves the internet.
+    ///
+    /// An `allow` of `any`, or of a whole IP version, then opens only the internet.
+    pub fn isolate(&mut self) {
+        if !self.is_isolating() {
+            self.isolate_except([]);
+        }
+    }
+
+    /// As [`Policy::isolate`], after rules that allow `exceptions`. They replace earlier ones.
+    pub fn isolate_except(&mut self, exceptions: impl IntoIterator<Item = Pattern>) {
+        let mut isolation = RuleList::default();
+        for pattern in exceptions {
+            isolation.push(Action::Allow, &pattern);
+        }
+        for target in [Target::Host, Target::Lan] {
+            isolation.push(Action::Deny, &Pattern::all_of(target));
+        }
+        self.set_isolation(isolation.into());
+    }
+
+    fn set_isolation(&mut self, isolation: Arc<RuleList>) {
+        if !self.is_isolating() {
+            self.forget_class();
+        }
+        self.isolation = isolation;
+    }
+
+    /// `new`, with this policy's isolation unless it has its own. Doing it twice changes nothing.
     #[must_use]
     pub fn replaced_by(&self, mut new: Self) -> Self {
-        if let Some(start) = self.isolation {
-            new.isolation.get_or_insert(new.rules.len());
-            for rule in &self.rules[start..] {
-                new.push(rule.action, rule.pattern);
-            }
+        if self.is_isolating() && !new.is_isolating() {
+            new.set_isolation(self.isolation.clone());
         }
         new
     }
 
-    /// The rules, in order.
-    pub fn rules(&self) -> &[Rule] {
-        &self.rules
+    /// The number of rules, with those of isolation.
+    pub fn len(&self) -> usize {
+        self.own.len() + self.isolation.len()
+    }
+
+    /// Whether there is no rule, and no isolation.
+    pub fn is_empty(&self) -> bool {
+        self.len() == 0
+    }
+
+    /// A copy of the rule at `place`, counted from 0.
+    pub fn rule(&self, place: usize) -> Option<Rule> {
+        (place < self.len()).then(|| self.at(place).into_rule())
+    }
+
+    /// Copies of the rules, in order.
+    pub fn rules(&self) -> impl ExactSizeIterator<Item = Rule> {
+        (0..self.len()).map(|place| self.at(place).into_rule())
+    }
+
+    fn at(&self, place: usize) -> RuleRef<'_> {
+        match place.checked_sub(self.own.len()) {
+            Some(place) => self.isolation.at(place),
+            None => self.own.at(place),
+        }
     }
 
     /// Whether [`Policy::isolate`] was called.
     pub fn is_isolating(&self) -> bool {
-        self.isolation.is_some()
+        self.isolation.len() > 0
+    }
+
+    /// Whether some flow or lookup may be denied.
+    pub fn restricts(&self) -> bool {
+        self.is_isolating() || self.facts.has_denials || self.is_allow_list()
+    }
+
+    /// Whether a rule for flows is about a name, so that flows need their names.
+    pub fn has_names(&self) -> bool {
+        self.facts.has_names
     }
 
     /// The addresses and ranges that allow rules name.
     pub fn allowed_ranges(&self) -> impl Iterator<Item = Prefix> {
-        self.rules
-            .iter()
-            .filter_map(|rule| match (rule.action, rule.pattern.target) {
-                (Action::Allow, Target::Range(range)) => Some(range),
-                _ => None,
-            })
-    }
-
-    /// Whether any rule is about a name.
-    pub fn has_names(&self) -> bool {
-        self.index.has_names()
-    }
-
-    /// Whether a flow may go to `real`, its destination after translation, whatever its name.
-    pub fn allows(&self, protocol: Protocol, real: Endpoint, host: &HostView) -> bool {
-        self.judge(&Subject::new(protocol, real), host).is_allowed
-    }
-
-    /// Whether a query may go to the DNS forwarding address. See [`Policy::judge_forwarder`].
-    pub fn allows_dns(&self, protocol: Protocol, forward_address: Endpoint) -> bool {
-        self.judge_forwarder(protocol, forward_address).is_allowed
-    }
-
-    /// Judges a flow.
-    ///
-    /// The spelling of an address makes no difference: an IPv4-mapped or NAT64
-    /// (`64:ff9b::/96`) address matches as IPv4, and an unspecified one as loopback.
-    ///
-    /// A name never opens the host, nor UDP port 443 unless its rule says `udp:`.
-    ///
-    /// Unless the host [is known](HostView::is_known), any address but loopback may be the
-    /// host's or a neighbour's. A rule that depends on that then denies, but does not allow.
-    pub fn judge(&self, subject: &Subject, host: &HostView) -> Verdict {
-        let lists = self.index.candidates(subject.addresses(), subject.name);
-        self.first(lists, |Rule { action, pattern }| {
-            if !pattern.covers(subject.protocol, subject.port) {
-                return false;
-            }
-            match (action, pattern.target.contains(subject, host)) {
-                (Action::Deny, contains) => contains != Some(false),
-                (Action::Allow, Some(true)) if pattern.target.is_name() => {
-                    self.name_opens(pattern, subject, host)
-                }
-                (Action::Allow, contains) => contains == Some(true),
-            }
+        let own = (self.facts.ranges.iter()).map(|place| self.own.at(*place as usize));
+        let rules = own.chain(self.isolation.iter());
+        rules.filter_map(|rule| match (rule.action, rule.target) {
+            (Action::Allow, Target::Range(range)) => Some(range),
+            _ => None,
         })
     }
 
-    /// Whoever runs a name's zone chooses its addresses, so some are out of its reach.
-    fn name_opens(&self, pattern: &Pattern, subject: &Subject, host: &HostView) -> bool {
-        let is_quic = subject.protocol == Protocol::Udp && subject.port == QUIC;
-        (!is_quic || pattern.protocol.is_some())
-            && subject
-                .addresses()
-                .all(|addr| addr.is_unicast() && !host.is_broadcast(addr))
-            && subject.is_host(host) == Some(false)
-            && (self.isolation.is_none() || subject.is_lan(host) == Some(false))
+    /// The Unix sockets that `allow unix:PATH` opens, as written. An abstract name starts with `@`.
+    pub fn allowed_sockets(&self) -> impl Iterator<Item = &Path> {
+        self.facts.sockets.iter().map(PathBuf::as_path)
     }
 
-    /// Whether some name could be denied on a flow that got `nameless` without one.
-    pub fn may_deny_by_name(&self, nameless: Verdict) -> bool {
-        let comes_first = |denial| nameless.rule.is_none_or(|rule| denial < rule);
-        !nameless.is_allowed || self.index.first_name_denial().is_some_and(comes_first)
+    /// The bytes that the rules have allocated.
+    pub fn memory(&self) -> usize {
+        self.own.memory()
+            + self.isolation.memory()
+            + self.facts.ranges.capacity() * size_of::<u32>()
     }
+}
 
-    /// Judges a flow to the DNS forwarding address.
-    ///
-    /// Only rules for that single address count, so `deny any` leaves names working.
-    pub fn judge_forwarder(&self, protocol: Protocol, forward_address: Endpoint) -> Verdict {
-        let lists = self.index.candidates([forward_address.addr], None);
-        self.first(lists, |rule| {
-            rule.pattern.singles_out(protocol, forward_address)
-        })
+impl PartialEq for Policy {
+    fn eq(&self, other: &Self) -> bool {
+        // A shared list is not read: `Arc` compares addresses first.
+        (&self.own, &self.isolation) == (&other.own, &other.isolation)
+            && self.is_allow_list() == other.is_allow_list()
     }
+}
 
-    /// Judges a DNS query for `name`, for a policy that [has names](Policy::has_names).
-    ///
-    /// The first rule for that name, `any` or `internet` decides. A denial of only one
-    /// protocol or some ports is passed over, as the others need the answer.
-    pub fn judge_query(&self, name: &Name) -> Verdict {
-        let lists = self.index.candidates([], Some(name));
-        self.first(lists, |Rule { action, pattern }| {
-            let is_about_name = matches!(pattern.target, Target::Any | Target::Internet)
-                || pattern.target.contains_name(name);
-            is_about_name && (*action == Action::Allow || pattern.is_total())
-        })
-    }
+impl Eq for Policy {}
 
-    /// Whether a name that no rule mentions may be looked up, so that queries can carry data out.
-    pub fn allows_any_query(&self) -> bool {
-        let root = Name::from_labels([]);
-        !self.has_names() || root.is_none_or(|root| self.judge_query(&root).is_allowed)
-    }
-
-    /// Whether a rule is for `name` itself or a wildcard above it, on any port.
-    pub fn mentions(&self, name: &Name) -> bool {
-        let lists = self.index.candidates([], Some(name));
-        let verdict = self.first(lists, |rule| rule.pattern.target.contains_name(name));
-        verdict.rule.is_some()
-    }
-
-    fn first<'a>(
-        &self,
-        lists: impl Iterator<Item = &'a [usize]>,
-        applies: impl Fn(&Rule) -> bool,
-    ) -> Verdict {
-        let first_of = |list: &[usize]| list.iter().copied().find(|at| applies(&self.rules[*at]));
-        let rule = lists.filter_map(first_of).min();
-        Verdict {
-            is_allowed: rule.is_none_or(|at| self.rules[at].action == Action::Allow),
-            rule,
-        }
+/// A line for each rule, as [`Policy::push_lines`] reads them.
+impl fmt::Display for Policy {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.rules().try_for_each(|rule| writeln!(f, "{rule}"))
     }
 }

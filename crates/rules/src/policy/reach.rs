@@ -3,8 +3,9 @@
 use passt_inany::{Addr, Endpoint, Family, Port, Prefix};
 
 use super::{Action, Policy};
+use crate::scope::Service;
 use crate::subject::LOCAL_RANGES;
-use crate::target::{Target, includes};
+use crate::target::{Target, includes, overlaps};
 use crate::{HostView, Protocol, Subject};
 
 /// Destinations that a user may want to know about.
@@ -36,21 +37,24 @@ impl Policy {
     /// How much of `area` the rules leave open.
     pub fn reach(&self, area: Area, host: &HostView) -> Reach {
         let (mut allows, mut denies) = (false, false);
-        for rule in self.rules.iter() {
-            let (pattern, is_allow) = (&rule.pattern, rule.action == Action::Allow);
-            let share = match (&pattern.target, area) {
-                (Target::Name(_) | Target::Below(_), Area::Lan) if self.isolation.is_some() => {
-                    continue;
-                }
-                (target, area) => share(target, area, host),
-            };
+        for rule in (0..self.len()).map(|place| self.at(place)) {
+            let is_allow = rule.action == Action::Allow;
+            let is_for_internet = is_allow
+                && ((rule.target.is_name() && !rule.scope.in_lan)
+                    || (rule.target.is_unbounded() && self.is_isolating()));
+            if rule.scope.service == Service::Lookups || (is_for_internet && area != Area::Internet)
+            {
+                continue;
+            }
+            let share = share(&rule.target, area, host);
             allows |= share != Reach::Nothing && is_allow;
             denies |= share != Reach::Nothing && !is_allow;
-            if share == Reach::All && pattern.is_total() {
+            if share == Reach::All && rule.scope.is_total() {
                 return summarise(allows, denies);
             }
         }
-        summarise(true, denies)
+        let is_closed = self.is_allow_list();
+        summarise(allows || !is_closed, denies || is_closed)
     }
 }
 
@@ -63,7 +67,7 @@ const fn summarise(allows: bool, denies: bool) -> Reach {
 }
 
 /// How much of `area` lies in `target`.
-fn share(target: &Target, area: Area, host: &HostView) -> Reach {
+fn share(target: &Target<'_>, area: Area, host: &HostView) -> Reach {
     let part_if = |overlaps| {
         if overlaps {
             Reach::Part
@@ -99,12 +103,7 @@ fn share(target: &Target, area: Area, host: &HostView) -> Reach {
             let is_near = LOCAL_RANGES.iter().chain(&host.on_link).any(is_inside);
             part_if(!is_near && !range.network().is_loopback())
         }
-        (Target::Name(_) | Target::Below(_), Area::Lan | Area::Internet) => Reach::Part,
+        (_, Area::Lan | Area::Internet) => part_if(target.is_name()),
         _ => Reach::Nothing,
     }
-}
-
-fn overlaps(range: Prefix, others: &[Prefix]) -> bool {
-    let overlaps = |other: &Prefix| range.contains(other.addr()) || other.contains(range.addr());
-    others.iter().any(overlaps)
 }

@@ -1,109 +1,73 @@
-//! Policies that are valid, but probably not what their author meant.
+//! Rules that are valid, but cannot do what their author meant.
 
 use std::fmt;
+use std::ops::Range;
 
 use passt_inany::{Addr, Family, Prefix};
 
-use super::{Action, Policy, QUIC, Rule};
-use crate::ports::PortRange;
-use crate::subject::LOCAL_RANGES;
-use crate::target::{Target, includes};
-use crate::{Protocol, Translation};
+use super::judge::QUIC;
+use super::{Action, Policy, Rule};
+use crate::list::RuleRef;
+use crate::scope::Service;
+use crate::target::Target;
+use crate::{HostView, Protocol, Translation};
 
-/// How many rules for one target a later rule is compared with. It keeps the check linear.
-const MAX_COMPARED: usize = 256;
-
-/// A likely mistake in a [`Policy`]. Displays as a sentence that names the remedy.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Warning<'a>(Kind<'a>);
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-enum Kind<'a> {
-    NothingDenied,
-    Shadowed { rule: &'a Rule, by: &'a Rule },
-    Alias(&'a Rule),
-    Localhost(&'a Rule),
-    OpensIsolation(&'a Rule),
-    OpensLookups(&'a Rule),
+/// A rule of a [`Policy`] that never matches. Displays as a sentence that names the remedy.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Warning {
+    rule: Rule,
+    cause: Cause,
 }
 
-impl fmt::Display for Warning<'_> {
+#[derive(Clone, Debug, PartialEq, Eq)]
+enum Cause {
+    Shadowed(Rule),
+    Alias,
+    Localhost,
+}
+
+impl fmt::Display for Warning {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self.0 {
-            Kind::NothingDenied => f.write_str(
-                "There is an allow rule and no deny rule, so everything is allowed: end with \"deny any\"",
+        write!(f, "\"{}\" can never match, because ", self.rule)?;
+        match &self.cause {
+            Cause::Shadowed(by) => write!(f, "\"{by}\" comes first: move it up, or remove it"),
+            Cause::Alias => f.write_str(
+                "that address leads to the host and rules see the real destination: use \"host\"",
             ),
-            Kind::Shadowed { rule, by } => write!(
-                f,
-                "\"{rule}\" can never match, because \"{by}\" comes first: move it up, or remove it"
-            ),
-            Kind::Alias(rule) => write!(
-                f,
-                "\"{rule}\" can never match, because that address leads to the host and rules see the real destination: use \"host\""
-            ),
-            Kind::Localhost(rule) => write!(
-                f,
-                "\"{rule}\" can never match, because a name never opens the host: use \"host\""
-            ),
-            Kind::OpensIsolation(rule) => write!(
-                f,
-                "\"{rule}\" opens the host and its local networks in spite of --isolate: use \"internet\" as its target"
-            ),
-            Kind::OpensLookups(rule) => write!(
-                f,
-                "\"{rule}\" lets the guest look up any name, and queries can carry data out: give it a name or an address as its target"
-            ),
+            Cause::Localhost => f.write_str("a name never opens the host: use \"host\""),
         }
     }
 }
 
 impl Policy {
-    /// The likely mistakes in the user's rules, for a guest that has `translation`.
-    pub fn warnings(&self, translation: &Translation) -> impl Iterator<Item = Warning<'_>> {
-        let denies = |rule: &Rule| rule.action == Action::Deny;
-        let denies_nothing = !self.rules.is_empty() && !self.rules.iter().any(denies);
-        let is_allow_list = self.is_allow_list_of_names();
-        let own = 0..self.isolation.unwrap_or(self.rules.len());
-        let each = own.filter_map(move |place| {
-            self.never_matches(place, translation)
-                .or_else(|| self.opens_too_much(&self.rules[place], is_allow_list))
-        });
-        let whole = denies_nothing.then_some(Kind::NothingDenied);
-        whole.into_iter().chain(each).map(Warning)
+    /// The user's rules that never match, for a guest that has `translation`.
+    ///
+    /// A rule that only repeats what an earlier one does is harmless, and common in lists.
+    pub fn warnings(&self, translation: &Translation) -> impl Iterator<Item = Warning> {
+        self.warnings_at(0..self.own.len(), translation)
     }
 
-    fn is_allow_list_of_names(&self) -> bool {
-        let mut rules = self.rules.iter();
-        rules.any(|rule| rule.action == Action::Allow && rule.pattern.target.is_name())
-            && rules.any(|rule| {
-                rule.action == Action::Deny
-                    && rule.pattern.is_total()
-                    && matches!(rule.pattern.target, Target::Any | Target::Internet)
-            })
+    pub(super) fn warnings_at(
+        &self,
+        places: Range<usize>,
+        translation: &Translation,
+    ) -> impl Iterator<Item = Warning> {
+        places.filter_map(move |place| {
+            let rule = self.own.at(place);
+            let cause = self.never_matches(place, &rule, translation)?;
+            let rule = rule.into_rule();
+            Some(Warning { rule, cause })
+        })
     }
 
-    fn opens_too_much<'a>(&self, rule: &'a Rule, is_allow_list: bool) -> Option<Kind<'a>> {
-        let is_isolated = self.isolation.is_some();
-        match (rule.action, &rule.pattern.target) {
-            (Action::Deny, _) => None,
-            (_, Target::Any) if is_isolated => Some(Kind::OpensIsolation(rule)),
-            (_, Target::Range(range)) if is_isolated && range.prefix_len() == 0 => {
-                Some(Kind::OpensIsolation(rule))
-            }
-            (_, Target::Any | Target::Internet) if is_allow_list => Some(Kind::OpensLookups(rule)),
-            _ => None,
-        }
-    }
-
-    fn never_matches(&self, place: usize, translation: &Translation) -> Option<Kind<'_>> {
-        let rule = &self.rules[place];
-        let (addr, name) = match &rule.pattern.target {
-            Target::Range(range) => (Some(range.addr()), None),
-            Target::Name(name) | Target::Below(name) => (None, Some(name)),
-            _ => (None, None),
-        };
+    fn never_matches(
+        &self,
+        place: usize,
+        rule: &RuleRef<'_>,
+        translation: &Translation,
+    ) -> Option<Cause> {
         let is = |alias: Option<Addr>| {
-            alias.is_some_and(|addr| rule.pattern.target == Target::Range(Prefix::single(addr)))
+            alias.is_some_and(|addr| rule.target == Target::Range(Prefix::single(addr)))
         };
         for aliases in Family::ALL.map(|family| translation.aliases[family]) {
             // A rule for the forwarding address counts wherever it stands.
@@ -111,56 +75,39 @@ impl Policy {
                 return None;
             }
             if is(aliases.host_loopback) || is(aliases.host_address) {
-                return Some(Kind::Alias(rule));
+                return Some(Cause::Alias);
             }
         }
-        if rule.action == Action::Allow && name.is_some_and(|name| name.is_localhost()) {
-            return Some(Kind::Localhost(rule));
+        let last_label = rule.target.name().and_then(|name| name.rsplit('.').next());
+        if rule.action == Action::Allow && last_label == Some("localhost") {
+            return Some(Cause::Localhost);
         }
-        let lists = self.index.candidates(addr, name);
-        let lists = lists.chain(name.map(|name| self.index.wildcards_below(name)));
-        let earlier = lists.flat_map(|list| list.iter().take(MAX_COMPARED));
-        let first = earlier.filter(|at| **at < place && shadows(&self.rules[**at], rule));
-        let by = &self.rules[*first.min()?];
-        Some(Kind::Shadowed { rule, by })
+        if !(self.facts.has_allows && self.facts.has_denials) {
+            return None;
+        }
+        let shadows = |at, earlier: &RuleRef<'_>| at < place && self.shadows(earlier, rule);
+        let by = self.own.at(self.own.find_around(rule, shadows)?);
+        (by.action != rule.action).then(|| Cause::Shadowed(by.into_rule()))
     }
-}
 
-/// Whether `earlier` matches all that `later` would.
-fn shadows(earlier: &Rule, later: &Rule) -> bool {
-    let (wide, narrow) = (&earlier.pattern, &later.pattern);
-    let has_ports = |ports: PortRange| {
-        let is_inside =
-            |inner: PortRange| ports.contains(inner.first) && ports.contains(inner.last);
-        narrow.ports.is_some_and(is_inside)
-    };
-    let leaves_quic =
-        earlier.action == Action::Allow && wide.target.is_name() && wide.protocol.is_none();
-    let is_for_quic = narrow.protocol == Some(Protocol::Udp) && narrow.covers(Protocol::Udp, QUIC);
-    (wide.protocol.is_none() || wide.protocol == narrow.protocol)
-        && wide.ports.is_none_or(has_ports)
-        && !(leaves_quic && is_for_quic)
-        && target_shadows(earlier, later)
-}
-
-fn target_shadows(earlier: &Rule, later: &Rule) -> bool {
-    match (&earlier.pattern.target, &later.pattern.target) {
-        (Target::Any, _) => true,
-        (Target::Range(wide), Target::Range(narrow)) => includes(*wide, *narrow),
-        (Target::Host, Target::Range(range)) => range.network().is_loopback(),
-        (Target::Lan, Target::Range(range)) => {
-            LOCAL_RANGES.iter().any(|wide| includes(*wide, *range))
-        }
-        // An allowed name may lead to the LAN, unless it cannot even be looked up.
-        (Target::Internet, Target::Name(_) | Target::Below(_)) => {
-            later.action == Action::Deny
-                || (earlier.action == Action::Deny && earlier.pattern.is_total())
-        }
-        (wide @ Target::Below(_), Target::Name(name) | Target::Below(name))
-            if wide.contains_name(name) =>
-        {
-            true
-        }
-        (wide, narrow) => wide == narrow,
+    /// Whether `earlier` matches all that `later` would.
+    fn shadows(&self, earlier: &RuleRef<'_>, later: &RuleRef<'_>) -> bool {
+        let is_allow = earlier.action == Action::Allow;
+        let leaves_quic =
+            is_allow && earlier.target.is_name() && earlier.scope.service == Service::All;
+        let is_for_quic = later.scope.service == Service::Flows(Protocol::Udp)
+            && later.scope.covers(Protocol::Udp, QUIC);
+        let wide = match &earlier.target {
+            Target::Any if is_allow && self.is_isolating() => &Target::Internet,
+            target => target,
+        };
+        // A name that may lead into the LAN still counts, unless it cannot even be looked up.
+        let leaves_lan =
+            later.scope.in_lan && *wide == Target::Internet && !earlier.decides_lookups();
+        // Without the host's view, nobody knows that a range is all on the internet.
+        let is_unsure = *wide == Target::Internet && matches!(later.target, Target::Range(_));
+        earlier.scope.includes(later.scope)
+            && wide.includes(&later.target, &HostView::default())
+            && !((leaves_quic && is_for_quic) || leaves_lan || is_unsure)
     }
 }

@@ -15,7 +15,8 @@ use crate::{Container, Logging, Mode, PortSpec, Process, Vm};
 use passt_inany::{Addr, Family, PerFamily, Prefix};
 use passt_tap::Mac;
 
-use crate::cli::fence::{ProxyOptions, RuleSource};
+use crate::cli::fence::ProxyOptions;
+use passt_control::RuleSource;
 
 pub use parse::command;
 pub(crate) use parse::{Request, parse};

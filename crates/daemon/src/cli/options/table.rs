@@ -11,8 +11,8 @@ use tracing::Level;
 
 use super::values::{self, domain, interface, mac, number, on_link, unicast};
 use super::{Mode, Options};
-use crate::cli::fence::RuleSource;
 use crate::error::Result;
+use passt_control::RuleSource;
 
 /// One option.
 pub(super) struct Definition {
@@ -224,7 +224,7 @@ const OUTBOUND: &[Definition] = &[
     text("--deny RULE", "Refuse them; a flow that matches no rule is allowed",
         |o, text| o.add_rule(Action::Deny, text)),
     path("--rules FILE", "Read such rules, as lines of \"allow RULE\" and \"deny RULE\"",
-        |o, path| o.traffic.rules.push(RuleSource::File(path))),
+        |o, path| o.traffic.rules.push(RuleSource::File(passt_rules::Format::Rules, path))),
     text("--proxy URL", "Send all TCP but the host's through socks5://, socks5h:// or http://HOST:PORT",
         |o, text| store(&mut o.proxy.url, Ok(text.into()))),
     path("--proxy-auth FILE", "The proxy's credentials, as one line USER:PASSWORD",

@@ -179,8 +179,8 @@ fn an_ambiguous_abbreviation_is_told_from_an_unknown_option() {
 #[test]
 fn rules_keep_their_order() {
     let options = passt("--deny 10.0.0.1 --allow lan --deny any");
-    let policy = crate::cli::fence::policy(&options, &mut Vec::new()).unwrap();
-    let rules: Vec<_> = policy.rules().iter().map(ToString::to_string).collect();
+    let policy = crate::cli::fence::policy(&options).unwrap();
+    let rules: Vec<_> = policy.rules().map(|rule| rule.to_string()).collect();
     assert_eq!(rules, ["deny 10.0.0.1", "allow lan", "deny any"]);
 }
 

@@ -12,8 +12,8 @@ use passt_rules::{Action, Direction, Protocol};
 use passt_tap::Mac;
 
 use super::{FamilyOptions, Options, PortSpec};
-use crate::cli::fence::RuleSource;
 use crate::error::{Result, ensure};
+use passt_control::RuleSource;
 
 pub(super) const DEFAULT_MTU: u16 = 65520;
 /// From the least that IPv4 allows, to the most that fits the longest frame.
@@ -202,8 +202,7 @@ impl Options {
     }
 
     pub(super) fn add_rule(&mut self, action: Action, text: &str) -> Result {
-        let pattern = Box::new(text.parse()?);
-        self.traffic.rules.push(RuleSource::Rule(action, pattern));
+        self.traffic.rules.push(RuleSource::parse(action, text)?);
         Ok(())
     }
 }
