@@ -11,7 +11,7 @@
 //! |---|---|---|
 //! | [`Monitor`] | The [`Plan`]; then addresses, subnets and neighbours as they change | rtnetlink |
 //! | [`Namespace`] | Gives a container what the plan says | rtnetlink |
-//! | [`ResolvConf`], [`ResolvWatch`] | Resolvers and search list, and their changes | inotify |
+//! | [`ResolvConf`], [`ResolvWatch`] | Resolvers, search list and [`HostsFile`], and their changes | inotify |
 //! | [`Follower`] | The same changes, to a process that has no file system | a socket pair |
 //! | [`RemovalWatch`] | That a namespace's file is gone | inotify |
 //! | [`Scanner`] | Which ports have a listener | sock_diag |
@@ -69,6 +69,6 @@ pub use namespace::{Namespace, Setup, Tap};
 pub use plan::{Overrides, Plan};
 pub use removal::RemovalWatch;
 pub use resolv::{
-    Follower, Nameserver, ResolvConf, ResolvWatch, Stop, Updates, follow_resolv_conf,
+    Follower, HostsFile, Nameserver, ResolvConf, ResolvWatch, Stop, Updates, follow_resolv_conf,
 };
 pub use sysctl::{UdpTimeouts, ephemeral_ports, udp_timeouts};

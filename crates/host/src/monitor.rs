@@ -50,6 +50,8 @@ pub enum Change<'a> {
     View(&'a HostView),
     /// The Ethernet address of a neighbour on a template interface; `None` if forgotten.
     Neighbour(Addr, Option<Mac>),
+    /// [`Monitor::routed`] may have changed.
+    Routes,
 }
 
 /// Keeps a [`HostView`] current.
@@ -71,6 +73,7 @@ pub struct Monitor {
     /// The tables as far as they have been read.
     next_addresses: Vec<Address>,
     next_routing: RoutingReader,
+    has_new_routes: bool,
 }
 
 impl Monitor {
@@ -107,6 +110,7 @@ impl Monitor {
             neighbour_dump: Dump::open(neighbours::REQUESTS)?,
             next_addresses: Vec::new(),
             next_routing: RoutingReader::default(),
+            has_new_routes: false,
         })
     }
 
@@ -129,6 +133,14 @@ impl Monitor {
     /// The host as last seen.
     pub fn view(&self) -> &HostView {
         &self.view
+    }
+
+    /// The destinations of the main table's routes, except for default routes and their pieces.
+    ///
+    /// It may cover too much, never too little: beyond a thousand ranges neighbours are merged,
+    /// and a route through a gateway stays until the table is next read for another reason.
+    pub fn routed(&self) -> Vec<Prefix> {
+        self.survey.routing.routed.to_vec()
     }
 
     /// Puts the resolvers of `conf` in the [`view`](Self::view).
@@ -154,6 +166,9 @@ impl Monitor {
         for error in outcomes.into_iter().filter_map(Result::err) {
             debug!("cannot read the host's network configuration: {error}");
         }
+        if mem::take(&mut self.has_new_routes) {
+            report(Change::Routes);
+        }
         // After an overflow, the kernel drops in silence until the queue has been emptied.
         if !is_drained {
             self.mark_all_stale();
@@ -176,7 +191,15 @@ impl Monitor {
                         let report = &mut |addr, mac| report(Change::Neighbour(addr, mac));
                         self.neighbours.take(kind, payload, report);
                     }
-                    _ if !may_change_the_view(kind, payload, &self.view) => {}
+                    // Reading a router's whole table again for each of these would never end.
+                    _ if !may_change_the_view(kind, payload, &self.view) => {
+                        let added = (kind == RTM_NEWROUTE).then(|| Route::parse(payload));
+                        if let Some(route) = added.flatten() {
+                            self.survey.routing.add_destination(&route);
+                            self.next_routing.add_destination(&route);
+                            self.has_new_routes = true;
+                        }
+                    }
                     RTM_NEWROUTE | RTM_DELROUTE => self.route_dump.is_stale = true,
                     // IPv4 routes vanish unannounced with their address or link.
                     _ => {
@@ -232,6 +255,7 @@ impl Monitor {
             (self.route_dump).advance(now, &mut |kind, entry| reader.take(kind, entry, queries))?;
         if is_complete {
             self.survey.routing = mem::take(reader).finish();
+            self.has_new_routes = true;
         }
         Ok(is_complete)
     }

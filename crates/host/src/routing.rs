@@ -42,9 +42,18 @@ pub(crate) struct Routing {
     pub(crate) on_link: Ranges,
     /// What the host delivers to itself.
     pub(crate) local: Ranges,
+    /// The destinations of all routes but the default ones.
+    pub(crate) routed: Ranges,
 }
 
 impl Routing {
+    /// Adds the destination of `route`, unless that is a default route or a piece of one.
+    pub(crate) fn add_destination(&mut self, route: &Route) {
+        if route.destination.prefix_len() >= WIDEST_SUBNET {
+            self.routed.insert(route.destination);
+        }
+    }
+
     /// The interface with the best route, of those that `will_do`.
     pub(crate) fn best_interface(
         &self,
@@ -81,6 +90,7 @@ impl RoutingReader {
         let Some(route) = self.objects.parse_route(payload) else {
             return;
         };
+        self.routing.add_destination(&route);
         let destination = route.destination;
         if destination.addr().is_link_local() || destination.addr().is_multicast() {
             return;
@@ -93,6 +103,11 @@ impl RoutingReader {
                 self.routing.on_link.insert(destination);
             }
         }
+    }
+
+    /// Takes note of a route that was added while the table is read.
+    pub(crate) fn add_destination(&mut self, route: &Route) {
+        self.routing.add_destination(route);
     }
 
     pub(crate) fn finish(self) -> Routing {

@@ -7,7 +7,7 @@ use std::path::PathBuf;
 use std::thread::{self, JoinHandle};
 
 use nix::poll::{PollFd, PollFlags, poll};
-use passt_host::{ResolvConf, Updates, follow_resolv_conf};
+use passt_host::{HostsFile, ResolvConf, Updates, follow_resolv_conf};
 use tempfile::TempDir;
 
 const DEFAULT: &str = "127.0.0.1";
@@ -107,12 +107,14 @@ fn a_line_that_the_c_library_passes_over_costs_only_itself() {
 }
 
 #[test]
-fn three_servers_of_each_version_and_six_domains_are_kept() {
+fn three_servers_of_each_version_and_many_domains_are_kept() {
     let many: String = (2..7)
         .map(|n| format!("nameserver 10.0.0.{n}\nnameserver ::{n}\n"))
         .collect();
     assert_eq!(servers(&many), "10.0.0.2 ::2 10.0.0.3 ::3 10.0.0.4 ::4");
-    assert_eq!(search("search a b c d e f g"), "a b c d e f");
+    assert_eq!(search("search a b c d e f g"), "a b c d e f g");
+    let kept = search(&format!("search{}", " a".repeat(100)));
+    assert_eq!(kept.split(' ').count(), ResolvConf::MAX_SEARCH_DOMAINS);
 }
 
 #[test]
@@ -269,4 +271,34 @@ fn each_end_notices_when_the_other_is_gone() {
     assert_eq!(updates.receive().unwrap(), None);
     drop(follower);
     assert!(updates.receive().is_err());
+}
+
+#[test]
+fn the_hosts_file_is_followed_in_whole_lines_up_to_its_limit() {
+    let file = Followed::new();
+    let (path, line) = (file.path("etc/hosts"), "192.0.2.7 seven.example.org\n");
+    fs::write(&path, line).unwrap();
+    let (_, mut follower, mut updates) = follow_resolv_conf(file.path("etc/resolv.conf")).unwrap();
+    assert_eq!(
+        follower.follow_hosts(&path).unwrap().as_bytes(),
+        line.as_bytes()
+    );
+    thread::spawn(|| follower.run().unwrap());
+    let most = HostsFile::MAX_LEN / line.len();
+    for (written, read) in [(2, 2), (most + 5, most), (0, 0)] {
+        fs::write(file.path("etc/new"), line.repeat(written)).unwrap();
+        file.rename("etc/new", "etc/hosts");
+        let hosts = loop {
+            let readable = PollFd::new(updates.as_fd(), PollFlags::POLLIN);
+            assert_eq!(poll(&mut [readable], 10_000_u16), Ok(1));
+            assert_eq!(updates.receive().unwrap(), None);
+            if let Some(hosts) = updates.take_hosts() {
+                break hosts;
+            }
+        };
+        assert!(
+            hosts.as_bytes() == line.repeat(read).as_bytes(),
+            "{written} lines"
+        );
+    }
 }

@@ -29,7 +29,7 @@ pub struct Nameserver {
 pub struct ResolvConf {
     /// The first three of each IP version, in order; `127.0.0.1` if there is none.
     pub nameservers: Vec<Nameserver>,
-    /// The first six domains of the last `search` or `domain` line.
+    /// The domains of the last `search` or `domain` line.
     pub search: Vec<String>,
     /// The words of all `options` lines, such as `ndots:2`.
     pub options: Vec<String>,
@@ -46,8 +46,8 @@ impl ResolvConf {
     pub const PATH: &str = "/etc/resolv.conf";
     /// The most resolvers of one IP version.
     pub const MAX_NAMESERVERS: usize = 3;
-    /// The most search domains.
-    pub const MAX_SEARCH_DOMAINS: usize = 6;
+    /// The most search domains. glibc has no limit, and Kubernetes allows 32.
+    pub const MAX_SEARCH_DOMAINS: usize = 64;
 
     /// Reads the file's contents. Lines may also end in CRLF or CR.
     ///
@@ -91,7 +91,14 @@ impl ResolvConf {
                 let server = words.next().and_then(parse_nameserver);
                 self.add_nameserver(server.ok_or("expected an IPv4 or IPv6 address")?);
             }
-            "search" => self.set_search(words.take(Self::MAX_SEARCH_DOMAINS)),
+            "search" => {
+                self.set_search(words.by_ref().take(Self::MAX_SEARCH_DOMAINS));
+                if let Some(domain) = words.next() {
+                    warn!(
+                        "resolv.conf has too many search domains: ignoring those from {domain:?} on"
+                    );
+                }
+            }
             "domain" => self.set_search(words.take(1)),
             "options" => self.options.extend(words.map(String::from)),
             _ if resembles_a_keyword(line) => {

@@ -39,8 +39,11 @@ impl PathWatches {
         })
     }
 
-    /// Watches the present way to `path`, and nothing else.
-    pub(super) fn renew(&mut self, path: &Path) -> nix::Result<()> {
+    /// Watches the present ways to `paths`, and nothing else.
+    pub(super) fn renew<'a>(
+        &mut self,
+        mut paths: impl Iterator<Item = &'a Path>,
+    ) -> nix::Result<()> {
         // A directory has one watch descriptor, however many of us watch it.
         let kept = self.shared.as_ref().map(|shared| shared.directory);
         for (watch, _) in self
@@ -51,7 +54,7 @@ impl PathWatches {
             // Fails if the kernel has dropped it along with its file.
             let _ = self.inotify.rm_watch(watch);
         }
-        self.walk(path)
+        paths.try_for_each(|path| self.walk(path))
     }
 
     /// Resolves `path` as the kernel would, watching each step before it is taken.

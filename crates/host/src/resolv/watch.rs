@@ -5,6 +5,7 @@
 
 use std::fs::File;
 use std::io::{self, Read};
+use std::iter;
 use std::os::fd::{AsFd, BorrowedFd};
 use std::path::{self, Path, PathBuf};
 use std::time::{Duration, Instant};
@@ -12,7 +13,7 @@ use std::time::{Duration, Instant};
 use nix::sys::epoll::{Epoll, EpollCreateFlags, EpollEvent, EpollFlags, EpollTimeout};
 
 use super::inotify::PathWatches;
-use crate::{RemovalWatch, ResolvConf};
+use crate::{HostsFile, RemovalWatch, ResolvConf};
 
 /// The rest of a longer file is not read.
 pub(super) const MAX_CONTENTS: usize = 64 * 1024;
@@ -31,16 +32,43 @@ const MOUNTS: u64 = 1;
 pub struct ResolvWatch {
     path: PathBuf,
     contents: Vec<u8>,
+    hosts: Option<FollowedHosts>,
     epoll: Epoll,
     watches: Option<PathWatches>,
     _mounts: Option<File>,
     next_read: Option<Instant>,
 }
 
+/// A hosts file, and its last version.
+#[derive(Debug)]
+pub(super) struct FollowedHosts {
+    path: PathBuf,
+    contents: HostsFile,
+    is_new: bool,
+}
+
+impl FollowedHosts {
+    pub(super) fn open(path: &Path) -> io::Result<(HostsFile, Self)> {
+        let contents = HostsFile::read(path);
+        let followed = Self {
+            path: path::absolute(path)?,
+            contents: contents.clone(),
+            is_new: false,
+        };
+        Ok((contents, followed))
+    }
+
+    fn read(&mut self) {
+        let present = HostsFile::read(&self.path);
+        self.is_new |= present != self.contents;
+        self.contents = present;
+    }
+}
+
 impl ResolvWatch {
     /// Reads the file at `path`. One that is missing or unreadable counts as empty.
     pub fn open(path: impl AsRef<Path>) -> io::Result<(ResolvConf, Self)> {
-        let mut watch = Self::new(path::absolute(path)?, Vec::new(), None)?;
+        let mut watch = Self::new(path::absolute(path)?, Vec::new(), None, None)?;
         watch.read(Instant::now());
         Ok((ResolvConf::parse(&watch.contents), watch))
     }
@@ -49,6 +77,7 @@ impl ResolvWatch {
     pub(super) fn new(
         path: PathBuf,
         contents: Vec<u8>,
+        hosts: Option<FollowedHosts>,
         shared: Option<RemovalWatch>,
     ) -> io::Result<Self> {
         let epoll = Epoll::new(EpollCreateFlags::EPOLL_CLOEXEC)?;
@@ -66,11 +95,26 @@ impl ResolvWatch {
         Ok(Self {
             path,
             contents,
+            hosts,
             epoll,
             watches,
             _mounts: mounts,
             next_read: Some(Instant::now()),
         })
+    }
+
+    /// Reads the hosts file at `path`, and follows that too: see [`take_hosts`](Self::take_hosts).
+    pub fn follow_hosts(&mut self, path: impl AsRef<Path>) -> io::Result<HostsFile> {
+        let (contents, followed) = FollowedHosts::open(path.as_ref())?;
+        self.hosts = Some(followed);
+        self.next_read = Some(Instant::now());
+        Ok(contents)
+    }
+
+    /// The hosts file's new version, if an [`update`](Self::update) has found one.
+    pub fn take_hosts(&mut self) -> Option<HostsFile> {
+        let hosts = self.hosts.as_mut()?;
+        std::mem::take(&mut hosts.is_new).then(|| hosts.contents.clone())
     }
 
     /// When [`update`](Self::update) has work even if the descriptor stays quiet.
@@ -113,7 +157,9 @@ impl ResolvWatch {
     /// Says whether the contents have changed.
     fn read(&mut self, now: Instant) -> bool {
         // Watch, then read: a change in between is then seen twice rather than never.
-        let is_watched = (self.watches.as_mut()).is_some_and(|all| all.renew(&self.path).is_ok());
+        let paths = iter::once(&*self.path).chain(self.hosts.iter().map(|hosts| &*hosts.path));
+        let is_watched = (self.watches.as_mut()).is_some_and(|all| all.renew(paths).is_ok());
+        self.hosts.iter_mut().for_each(FollowedHosts::read);
         self.next_read = (!is_watched).then(|| now + POLL_INTERVAL);
         let earlier = std::mem::replace(&mut self.contents, read(&self.path));
         earlier != self.contents
@@ -126,14 +172,10 @@ impl AsFd for ResolvWatch {
     }
 }
 
-/// The contents and a newline, because a follower's empty message would read as a hang-up.
+/// A file that is missing or unreadable counts as empty.
 pub(super) fn read(path: &Path) -> Vec<u8> {
     let mut contents = Vec::new();
-    let limit = MAX_CONTENTS as u64 - 1;
+    let limit = MAX_CONTENTS as u64;
     let outcome = File::open(path).and_then(|file| file.take(limit).read_to_end(&mut contents));
-    if outcome.is_err() {
-        contents.clear();
-    }
-    contents.push(b'\n');
-    contents
+    outcome.map_or(Vec::new(), |_| contents)
 }
