@@ -2,14 +2,9 @@
 //!
 //! A kernel that does not drops them without an error, so trying tells nothing.
 
-use std::os::fd::AsRawFd;
 use std::time::Instant;
 
-use nix::sys::socket::{
-    AddressFamily, MsgFlags, SockFlag, SockProtocol, SockType, recv, send, socket,
-};
 use passt_inany::Family;
-use zerocopy::{FromBytes, Immutable, IntoBytes};
 
 use crate::MAX_FRAME;
 
@@ -30,13 +25,10 @@ pub(crate) struct BigTcp {
 }
 
 impl BigTcp {
-    /// Asks the running kernel.
+    /// Goes by the running kernel's version.
     pub(crate) fn probe() -> Self {
-        // Linux 6.3 added the attribute together with big frames over IPv4.
-        const IFLA_GRO_IPV4_MAX_SIZE: u16 = 64;
-        let ipv4 = links_have_attribute(IFLA_GRO_IPV4_MAX_SIZE).unwrap_or(false);
-        // Linux 7.0 added them for IPv6, and nothing else that would show it.
-        let ipv6 = ipv4 && major_version().is_some_and(|major| major >= 7);
+        let version = kernel_version().unwrap_or_default();
+        let (ipv4, ipv6) = (version >= (6, 3), version >= (7, 0));
         tracing::debug!("frames above 64 KiB: IPv4 {ipv4}, IPv6 {ipv6}");
         Self {
             ipv4,
@@ -68,48 +60,8 @@ impl BigTcp {
     }
 }
 
-fn major_version() -> Option<u32> {
+fn kernel_version() -> Option<(u32, u32)> {
     let system = nix::sys::utsname::uname().ok()?;
-    system.release().to_str()?.split('.').next()?.parse().ok()
-}
-
-/// `nlmsghdr` and `ifinfomsg`, which start both the request for a link and the answer.
-#[derive(Default, IntoBytes, Immutable)]
-#[repr(C)]
-struct LinkMessage {
-    len: u32,
-    kind: u16,
-    flags: u16,
-    sequence_and_port: [u32; 2],
-    family_and_type: u32,
-    index: u32,
-    link_flags: [u32; 2],
-}
-
-/// Whether the kernel describes the loopback interface with an attribute of type `wanted`.
-fn links_have_attribute(wanted: u16) -> nix::Result<bool> {
-    let request = LinkMessage {
-        len: size_of::<LinkMessage>() as u32,
-        kind: libc::RTM_GETLINK,
-        flags: libc::NLM_F_REQUEST as u16,
-        index: 1,
-        ..LinkMessage::default()
-    };
-    let (flags, protocol) = (SockFlag::SOCK_CLOEXEC, SockProtocol::NetlinkRoute);
-    let netlink = socket(AddressFamily::Netlink, SockType::Raw, flags, protocol)?;
-    send(netlink.as_raw_fd(), request.as_bytes(), MsgFlags::empty())?;
-    let mut answer = [0; 4096];
-    let len = recv(netlink.as_raw_fd(), &mut answer, MsgFlags::MSG_DONTWAIT)?;
-
-    let mut attributes = answer
-        .get(size_of::<LinkMessage>()..len)
-        .unwrap_or_default();
-    while let Ok(([len @ 4..=u16::MAX, kind], _)) = <[u16; 2]>::read_from_prefix(attributes) {
-        if kind == wanted {
-            return Ok(true);
-        }
-        let padded = usize::from(len).next_multiple_of(4);
-        attributes = attributes.get(padded..).unwrap_or_default();
-    }
-    Ok(false)
+    let mut numbers = system.release().to_str()?.split(['.', '-']);
+    Some((numbers.next()?.parse().ok()?, numbers.next()?.parse().ok()?))
 }
