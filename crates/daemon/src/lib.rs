@@ -73,7 +73,7 @@ pub unsafe fn run(description: Description) -> ExitCode {
     };
     passt_sandbox::exit_on_panic(|panic| tracing::error!("this is a bug: {panic}"));
     // SAFETY: the caller vouches for it, and the log has opened nothing yet.
-    let handed = unsafe { passt_sandbox::close_descriptors(description.vm.fd) };
+    let handed = unsafe { passt_sandbox::close_descriptors(description.vm.fd, &[]) };
     let outcome = handed.map_err(Into::into);
     let outcome = outcome.and_then(|handed| start::run(description, handed, &log));
     outcome.unwrap_or_else(|error| {

@@ -13,6 +13,7 @@ use crate::error::{Result, Step};
 const FIRST_AFTER_STANDARD: RawFd = 3;
 
 /// Closes every descriptor but the standard streams and `keep`, which is returned.
+/// Those in `spare` stay open too, for the caller to take.
 ///
 /// If `keep` is a standard stream it is moved, so that neither logging nor daemonising can
 /// touch it.
@@ -21,9 +22,9 @@ const FIRST_AFTER_STANDARD: RawFd = 3;
 ///
 /// Nothing in the program may own `keep`, or a descriptor that this closes. That holds if it
 /// is called once, before the program opens anything.
-pub unsafe fn close_descriptors(keep: Option<RawFd>) -> Result<Option<OwnedFd>> {
+pub unsafe fn close_descriptors(keep: Option<RawFd>, spare: &[RawFd]) -> Result<Option<OwnedFd>> {
     // SAFETY: the caller vouches for it.
-    unsafe { close_all_but(keep.as_slice()) }.step("close inherited descriptors")?;
+    unsafe { close_all_but(&[keep.as_slice(), spare].concat()) }.step("close inherited descriptors")?;
     // SAFETY: the caller vouches that nothing else owns it.
     keep.map(|fd| unsafe { adopt(fd) }.step(format!("use descriptor {fd}")))
         .transpose()

@@ -81,6 +81,8 @@ const FCNTLS: &[u32] = &[
     F_SETFL as u32,
     F_DUPFD_CLOEXEC as u32,
     F_SETPIPE_SZ as u32,
+    // Taking turns with other writers of a log.
+    F_OFD_SETLK as u32,
     // musl repeats `O_CLOEXEC` with this.
     #[cfg(target_env = "musl")]
     (F_SETFD as u32),
