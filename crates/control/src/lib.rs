@@ -11,7 +11,7 @@
 //! The server never blocks and does a bounded amount of work in each call. Give
 //! it an [`Instance`] whenever its token is ready or its deadline has passed.
 //!
-//! A [`FlowLog`] writes the flows of that status to a file as they open and close.
+//! A [`FlowLog`] writes the flows of that status to a [`LogFile`] as they open and close.
 //!
 //! **passt-repair** is a privileged helper that switches `TCP_REPAIR` on sockets
 //! lent to it. [`Repair`] is the side that asks, [`RepairHelper`] the one that does.
@@ -50,6 +50,7 @@ mod error;
 mod flow_log;
 mod instance;
 mod listen;
+mod log_file;
 mod repair;
 mod repair_helper;
 mod reply;
@@ -61,9 +62,10 @@ mod wire;
 
 pub use client::Client;
 pub use error::Error;
-pub use flow_log::{FlowEvent, FlowLog, FlowLogFile};
+pub use flow_log::{FlowEvent, FlowLog, FlowRecord};
 pub use instance::Instance;
 pub use listen::listen;
+pub use log_file::{Claim, LogFile, Retention};
 pub use repair::{Repair, RepairMode};
 pub use repair_helper::{RepairError, RepairHelper};
 pub use rule_source::RuleSource;

@@ -1,19 +1,18 @@
 //! Joining the link, the engine and what is served around it, while there still is a file system.
 
-use std::fs::File;
 use std::time::Instant;
 
 use passt_engine::{Engine, GuestSockets};
 use passt_host::Follower;
 use passt_sandbox::{self as sandbox, Keep, Resident};
-use passt_tap::{Captured, Link, StreamLink, Vmm};
+use passt_tap::{Capture, Link, StreamLink, Vmm};
 use passt_vhost_user::VhostUserLink;
 use tracing::warn;
 
 use crate::Description;
 use crate::container::{self, Container};
 use crate::error::{Context, Result};
-use crate::files::{self, Files};
+use crate::files::Files;
 use crate::helpers::{Binder, FollowerProcess};
 use crate::service::{
     Control, Facts, Migration, NamespaceWatch, Scans, Service, Signals, Stats, Trimmer,
@@ -138,10 +137,11 @@ fn vm_link(description: &Description, vmm: Vmm) -> Result<Box<dyn Link>> {
     Ok(Box::new(link))
 }
 
-fn captured(link: Box<dyn Link>, capture: Option<File>) -> Box<dyn Link> {
-    let Some(file) = capture else { return link };
-    files::clear(&file);
-    Box::new(Captured::new(link, file))
+fn captured(link: Box<dyn Link>, capture: Option<Capture>) -> Box<dyn Link> {
+    match capture {
+        Some(capture) => capture.wrap(link),
+        None => link,
+    }
 }
 
 /// What pasta holds of its guest's namespace.

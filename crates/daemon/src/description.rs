@@ -6,7 +6,7 @@ use std::ops::RangeInclusive;
 use std::os::fd::RawFd;
 use std::path::PathBuf;
 
-use passt_control::FlowLogFile;
+use passt_control::FlowLog;
 use passt_engine::{Config, HostOptions};
 use passt_inany::PerFamily;
 use passt_rules::{Direction, Protocol};
@@ -156,7 +156,7 @@ pub struct Logging {
 
 impl Logging {
     /// What [`Logging::flows_limit`] may be.
-    pub const FLOWS_LIMITS: RangeInclusive<u64> = FlowLogFile::MIN_LIMIT..=i64::MAX as u64;
+    pub const FLOWS_LIMITS: RangeInclusive<u64> = FlowLog::MIN_FILE_LIMIT..=i64::MAX as u64;
 }
 
 /// Ports to forward, as `-t`, `-u`, `-T` and `-U` spell them.

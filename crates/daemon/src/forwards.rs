@@ -5,7 +5,7 @@ use passt_inany::{Family, PerFamily};
 use passt_rules::{Capabilities, Direction, Forward, ForwardTable, Protocol};
 
 use crate::error::{Context, Result};
-use crate::patience::retry_while_busy;
+use crate::retry::retry_while_busy;
 use crate::{Description, Mode, PortSpec};
 
 /// The rules of both directions.

@@ -37,7 +37,7 @@ mod forwards;
 mod helpers;
 mod listing;
 mod log;
-mod patience;
+mod retry;
 mod service;
 mod settings;
 mod sockets;
@@ -73,9 +73,8 @@ pub unsafe fn run(description: Description) -> ExitCode {
     };
     passt_sandbox::exit_on_panic(|panic| tracing::error!("this is a bug: {panic}"));
     // SAFETY: the caller vouches for it, and the log has opened nothing yet.
-    let handed = unsafe { passt_sandbox::close_descriptors(description.vm.fd, &[]) };
-    let outcome = handed.map_err(Into::into);
-    let outcome = outcome.and_then(|handed| start::run(description, handed, &log));
+    let inherited = unsafe { files::Inherited::take(&description) };
+    let outcome = inherited.and_then(|inherited| start::run(description, inherited, &log));
     outcome.unwrap_or_else(|error| {
         tracing::error!("{error}");
         ExitCode::FAILURE

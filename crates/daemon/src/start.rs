@@ -1,43 +1,42 @@
 //! The order of start-up: open everything, give up the means to open more, report ready.
 
-use std::os::fd::OwnedFd;
 use std::process::ExitCode;
 
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::geteuid;
-use passt_control::FlowLog;
 use passt_sandbox::Pid;
 use passt_sandbox::{self as sandbox, Daemon, Identity, Keep, Launcher, Profile, Role};
+use passt_tap::Capture;
 use tracing::warn;
 
 use crate::assemble::assemble;
 use crate::container::Container;
 use crate::error::{Context, Result};
-use crate::files::{Files, Made, PidFile};
+use crate::files::{Files, Inherited, Made, PidFile};
 use crate::helpers::Binder;
 use crate::log::Log;
-use crate::service::Signals;
+use crate::service::{Recorder, Signals};
 use crate::settings::Settings;
 use crate::workers::Waiting;
 use crate::{Description, Mode};
 
 pub(crate) fn run(
     mut description: Description,
-    handed: Option<OwnedFd>,
+    mut inherited: Inherited,
     log: &Log,
 ) -> Result<ExitCode> {
     description.process.foreground |= description.spawns();
     description.vm.one_off |= description.vm.fd.is_some();
     description.check()?;
     let description = &description;
-    log.open(&description.log)?;
+    let mut made = Made::default();
+    log.open(&description.log, &inherited, &mut made)?;
     for warning in &description.warnings {
         warn!("{warning}");
     }
     let settings = Settings::gather(description)?;
-    let mut made = Made::default();
-    let mut files = Files::open(description, handed, &mut made)?;
-    let pid_file = PidFile::open(description, &mut made)?;
+    let mut files = Files::open(description, &mut inherited, &mut made)?;
+    let pid_file = PidFile::open(description, inherited, &mut made)?;
 
     let has_roots_rights = leave_root(description)?;
     let binder = Binder::start_if_needed()?;
@@ -63,7 +62,8 @@ pub(crate) fn run(
     };
 
     let signals = Signals::block(description)?;
-    let flow_log = files.flow_log.take();
+    let (flow_log, capture) = (files.flow_log.take(), files.capture.clone());
+    let flow_log_memory = settings.memory_limit.map_or(usize::MAX, |bytes| bytes / 16);
     let mut service = assemble(description, settings, files, container, binder, signals)?;
     sandbox::prefer_short_turns();
     sandbox::empty_root(description.process.chroot_fallback)?;
@@ -71,12 +71,14 @@ pub(crate) fn run(
     sandbox::drop_capabilities(keep)?;
     sandbox::share_heap();
     // A thread has the capabilities of its maker, and cannot be made under the filter.
-    let flow_log = flow_log.map(FlowLog::start).transpose();
-    service.flow_log = flow_log.context("cannot start the flow log")?;
+    let flow_log = flow_log.map(|file| Recorder::start(file, flow_log_memory));
+    service.flow_log = flow_log.transpose().context("cannot start the flow log")?;
     let workers = Waiting::start(service.engine.take_workers())?;
     sandbox::restrict(profile(description))?;
     workers.release();
 
+    log.begin();
+    capture.inspect(Capture::begin);
     match readiness {
         Readiness::Daemon(daemon) => daemon.ready()?,
         Readiness::Foreground(pid_file, pid) => pid_file.write(pid)?,

@@ -24,7 +24,8 @@ const FIRST_AFTER_STANDARD: RawFd = 3;
 /// is called once, before the program opens anything.
 pub unsafe fn close_descriptors(keep: Option<RawFd>, spare: &[RawFd]) -> Result<Option<OwnedFd>> {
     // SAFETY: the caller vouches for it.
-    unsafe { close_all_but(&[keep.as_slice(), spare].concat()) }.step("close inherited descriptors")?;
+    unsafe { close_all_but(&[keep.as_slice(), spare].concat()) }
+        .step("close inherited descriptors")?;
     // SAFETY: the caller vouches that nothing else owns it.
     keep.map(|fd| unsafe { adopt(fd) }.step(format!("use descriptor {fd}")))
         .transpose()

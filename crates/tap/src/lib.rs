@@ -7,7 +7,7 @@
 //! frames where they lie, and to the guest it lends its buffers to a [`Burst`].
 //! The frames are those of [`passt_wire`], whose types are also exported here.
 //!
-//! Two links are here: [`TapLink`] and [`StreamLink`]. [`Captured`] records any link.
+//! Two links are here: [`TapLink`] and [`StreamLink`]. A [`Capture`] records any link.
 //!
 //! ```
 //! use std::io::Read;
@@ -46,6 +46,6 @@ pub use passt_wire::{
     MAX_HEADER, MAX_ROOM_SPANS, MIN_FRAME, Mac, Offload, Offloads, Packet, ParseError,
     ParseMacError, Reassembly, Shape, Sink, Span, SpanMut, Transport, UDP_HEADER, VirtioNetHeader,
 };
-pub use pcap::Captured;
+pub use pcap::Capture;
 pub use stream::StreamLink;
 pub use vmm::Vmm;

@@ -2,7 +2,8 @@
 
 use std::fs::File;
 use std::io::{self, Seek, SeekFrom};
-use std::sync::{Arc, Mutex, PoisonError};
+use std::mem;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::{Instant, SystemTime};
 
 use arrayvec::ArrayVec;
@@ -44,17 +45,21 @@ struct RecordHeader {
 #[derive(Debug)]
 struct Recorder {
     file: File,
-    len: u64,
+    /// What the file holds has yet to be removed.
+    is_stale: bool,
+    has_header: bool,
     failing: bool,
 }
 
 impl Recorder {
     /// Returns whether the file has its header, for which a full disk may have had no room.
     fn begin(&mut self) -> bool {
-        if self.len == 0 {
-            self.append(&[FILE_HEADER.as_bytes().into()]);
+        if mem::take(&mut self.is_stale) {
+            // A pipe has nothing to remove, and refuses.
+            let _ = self.file.set_len(0);
         }
-        self.len > 0
+        self.has_header = self.has_header || self.append(&[FILE_HEADER.as_bytes().into()]);
+        self.has_header
     }
 
     fn record(&mut self, header: &[u8], rest: Bytes<'_>) {
@@ -77,65 +82,83 @@ impl Recorder {
         self.append(&spans);
     }
 
-    fn append(&mut self, spans: &[Span<'_>]) {
-        let len = Bytes::new(spans).len();
-        let written = write_spans(&self.file, spans).and_then(|written| match written == len {
-            true => Ok(()),
-            false => Err(io::ErrorKind::StorageFull.into()),
-        });
-        match written {
-            Ok(()) => self.len += len as u64,
-            Err(error) => {
-                if !std::mem::replace(&mut self.failing, true) {
-                    tracing::warn!("frames are missing from the capture file: {error}");
-                }
-                // A pipe cannot be cut back, but then it was not written to in part either.
-                let _ = self.file.set_len(self.len);
-                let _ = self.file.seek(SeekFrom::Start(self.len));
+    /// Returns whether it was written.
+    fn append(&mut self, spans: &[Span<'_>]) -> bool {
+        let error = match write_spans(&self.file, spans) {
+            Ok(written) if written == Bytes::new(spans).len() => return true,
+            Ok(written) => {
+                // A pipe cannot be cut back, but then it is not written to in part either.
+                let start = self.file.seek(SeekFrom::Current(-(written as i64)));
+                let _ = start.and_then(|start| self.file.set_len(start));
+                io::ErrorKind::StorageFull.into()
             }
+            Err(error) => error,
+        };
+        if !mem::replace(&mut self.failing, true) {
+            tracing::warn!("frames are missing from the capture file: {error}");
         }
+        false
     }
 }
 
-/// The recorder that all queues of a link write to.
-#[derive(Clone)]
-struct SharedRecorder(Arc<Mutex<Recorder>>);
-
-impl SharedRecorder {
-    fn record(&self, header: &[u8], rest: Bytes<'_>) {
-        let mut recorder = self.0.lock().unwrap_or_else(PoisonError::into_inner);
-        recorder.record(header, rest);
-    }
-}
-
-/// A link whose frames, in both directions, are also written to a pcap file.
+/// A pcap file for the frames of a link, in both directions.
 ///
 /// Each frame is written at once, so the file can be read while it grows. Frames
 /// are recorded as they cross: offloaded ones are long and have unfinished
 /// checksums. They stay within 64 KiB, since not all readers know BIG TCP.
 /// If the disk is full, frames are left out and traffic goes on.
-pub struct Captured {
-    link: Box<dyn Link>,
-    recorder: SharedRecorder,
-}
+#[derive(Clone, Debug)]
+pub struct Capture(Arc<Mutex<Recorder>>);
 
-impl Captured {
-    /// Records `link` in `file`, which is empty.
-    pub fn new(link: Box<dyn Link>, file: File) -> Self {
-        let mut recorder = Recorder {
+impl Capture {
+    /// Will write to `file` where it stands.
+    pub fn new(file: File) -> Self {
+        Self::with(file, false)
+    }
+
+    /// Will replace what `file` holds.
+    pub fn replacing(file: File) -> Self {
+        Self::with(file, true)
+    }
+
+    fn with(file: File, is_stale: bool) -> Self {
+        let recorder = Recorder {
             file,
-            len: 0,
+            is_stale,
+            has_header: false,
             failing: false,
         };
-        recorder.begin();
-        let recorder = SharedRecorder(Arc::new(recorder.into()));
-        Self { link, recorder }
+        Self(Arc::new(recorder.into()))
     }
+
+    /// Writes the file's header. Until this call or the first frame, the file is not touched.
+    pub fn begin(&self) {
+        self.lock().begin();
+    }
+
+    /// `link`, with its frames and those of its further queues recorded here.
+    pub fn wrap(&self, link: Box<dyn Link>) -> Box<dyn Link> {
+        let recorder = self.clone();
+        Box::new(Captured { link, recorder })
+    }
+
+    fn record(&self, header: &[u8], rest: Bytes<'_>) {
+        self.lock().record(header, rest);
+    }
+
+    fn lock(&self) -> MutexGuard<'_, Recorder> {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+struct Captured {
+    link: Box<dyn Link>,
+    recorder: Capture,
 }
 
 struct CapturedBurst<'a> {
     burst: &'a mut dyn Burst,
-    recorder: &'a SharedRecorder,
+    recorder: &'a Capture,
 }
 
 impl Burst for CapturedBurst<'_> {
@@ -161,11 +184,7 @@ impl Link for Captured {
 
     fn take_queues(&mut self) -> Vec<Box<dyn Link>> {
         let queues = self.link.take_queues().into_iter();
-        let captured = queues.map(|link| {
-            let recorder = self.recorder.clone();
-            Box::new(Self { link, recorder }) as _
-        });
-        captured.collect()
+        queues.map(|link| self.recorder.wrap(link)).collect()
     }
 
     fn on_ready(&mut self, token: u64, ready: Interest) {

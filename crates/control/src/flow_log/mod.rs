@@ -1,78 +1,51 @@
 //! The record of what a guest did and tried: a line of JSON for each event.
+//!
+//! Every event is accounted for. It has a line, or is part of a line's `count`, or is in the
+//! number that [`FlowLog::finish`] returns.
 
-mod file;
+mod backlog;
+mod destinations;
+mod line;
+mod retention;
+mod writer;
 
 use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
-use std::time::{Duration, SystemTime};
+use std::time::{Duration, Instant};
 use std::{io, thread};
 
-use serde::{Serialize, Serializer};
+use self::backlog::Backlog;
+pub use self::line::{FlowEvent, FlowRecord};
+use self::writer::Writer;
+use crate::LogFile;
 
-pub use self::file::FlowLogFile;
-use crate::Flow;
+/// How long the end waits for a write to succeed. A pipe's reader may never come back.
+const STALL_TIMEOUT: Duration = Duration::from_secs(2);
+/// How long the end waits in all, for a slow reader.
+const FINISH_TIMEOUT: Duration = Duration::from_secs(30);
+/// The thread only parses and copies lines. Its stack counts against a cap on memory.
+const STACK_SIZE: usize = 256 << 10;
 
-/// The most events that wait to be written.
-const MAX_QUEUED: usize = 32_768;
-/// How long events are collected before they are written together.
-const BATCH_TIME: Duration = Duration::from_millis(50);
-/// How soon a file that took nothing is tried again.
-const RETRY_TIME: Duration = Duration::from_millis(500);
-/// How long the last lines may take. A pipe's reader may never come back.
-const PATIENCE: Duration = Duration::from_secs(2);
-
-/// What happened to a flow.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
-#[serde(rename_all = "lowercase")]
-#[non_exhaustive]
-pub enum FlowEvent {
-    /// It was let through.
-    Open,
-    /// It ended.
-    Close,
-    /// It was refused, or a query on it was.
-    Deny,
-    /// It carried a DNS query.
-    Lookup,
-}
-
-#[derive(Debug, Serialize)]
-struct Record {
-    #[serde(serialize_with = "rfc_3339")]
-    time: SystemTime,
-    event: FlowEvent,
-    rule: Option<String>,
-    #[serde(flatten)]
-    flow: Flow,
-}
-
-fn rfc_3339<S: Serializer>(time: &SystemTime, serializer: S) -> Result<S::Ok, S::Error> {
-    serializer.collect_str(&humantime::format_rfc3339_millis(*time))
-}
-
-/// Writes events to a [`FlowLogFile`] on a thread of its own, so that traffic never waits.
+/// Writes events to a [`LogFile`] on a thread of its own, so that traffic never waits.
 ///
-/// Events that find the queue full are counted, and a line in their place says how many.
-/// Dropping the log waits up to two seconds for its last lines.
+/// A flood, and whatever finds no room while the file takes nothing, is folded into counts.
 #[derive(Debug)]
 pub struct FlowLog(Arc<Shared>);
 
-#[derive(Debug, Default)]
+#[derive(Debug)]
 struct Shared {
-    queue: Mutex<Queue>,
+    state: Mutex<State>,
     changed: Condvar,
 }
 
-#[derive(Debug, Default)]
-struct Queue {
-    records: Vec<Record>,
-    /// Events that came after `records` and found no room.
-    dropped: u64,
+#[derive(Debug)]
+struct State {
+    backlog: Backlog,
     phase: Phase,
+    last_progress: Instant,
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 enum Phase {
-    #[default]
     Starting,
     Running,
     Closing,
@@ -80,83 +53,85 @@ enum Phase {
 }
 
 impl FlowLog {
+    /// The file's size limit when none is chosen.
+    pub const DEFAULT_FILE_LIMIT: u64 = 64 << 20;
+    /// The smallest size limit that a user may choose.
+    pub const MIN_FILE_LIMIT: u64 = 64 << 10;
+    /// The memory that gives every table its full size.
+    pub const MAX_MEMORY: usize = 24 << 20;
+
     /// Starts the thread, and returns once it needs no system call but those for writing.
-    pub fn start(file: FlowLogFile) -> io::Result<Self> {
-        file.clear()?;
-        let shared = Arc::<Shared>::default();
-        let writer = shared.clone();
-        thread::Builder::new()
-            .name("flow-log".into())
-            .spawn(move || writer.write_until_closed(file))?;
-        let is_starting = |queue: &mut Queue| queue.phase == Phase::Starting;
+    ///
+    /// What waits to be written stays within `memory_limit` bytes.
+    pub fn start(file: LogFile, memory_limit: usize) -> io::Result<Self> {
+        let now = Instant::now();
+        let state = State {
+            backlog: Backlog::new(memory_limit.min(Self::MAX_MEMORY), now),
+            phase: Phase::Starting,
+            last_progress: now,
+        };
+        let shared = Arc::new(Shared {
+            state: state.into(),
+            changed: Condvar::new(),
+        });
+        let writer = Writer::new(shared.clone(), file);
+        let thread = thread::Builder::new().name("flow-log".into());
+        thread.stack_size(STACK_SIZE).spawn(move || writer.run())?;
+        let is_starting = |state: &mut State| state.phase == Phase::Starting;
         drop(shared.changed.wait_while(shared.lock(), is_starting));
         Ok(Self(shared))
     }
 
-    /// Queues a line. `rule` is the one that decided, if any did.
-    pub fn record(&self, event: FlowEvent, flow: Flow, rule: Option<String>) {
-        let mut queue = self.0.lock();
-        if queue.records.len() >= MAX_QUEUED {
-            queue.dropped += 1;
-            return;
-        }
-        queue.records.push(Record {
-            time: SystemTime::now(),
-            event,
-            rule,
-            flow,
-        });
-        if queue.records.len() == 1 {
+    /// Queues a line.
+    pub fn record(&self, record: FlowRecord) {
+        self.change(|backlog| backlog.add(record, Instant::now()));
+    }
+
+    /// Says that `count` events happened, of which nothing is known.
+    pub fn record_dropped(&self, count: u64) {
+        self.change(|backlog| backlog.add_dropped(count, Instant::now()));
+    }
+
+    fn change(&self, change: impl FnOnce(&mut Backlog)) {
+        let mut state = self.0.lock();
+        if state.backlog.is_empty() {
             self.0.changed.notify_all();
         }
+        change(&mut state.backlog);
+    }
+
+    /// Waits for the last lines while the file takes them. Returns how many events are missing.
+    #[must_use]
+    pub fn finish(self) -> u64 {
+        self.0.enter(Phase::Closing);
+        let start = Instant::now();
+        let mut state = self.0.lock();
+        while state.phase != Phase::Closed {
+            let stalled = state.last_progress.max(start) + STALL_TIMEOUT;
+            let deadline = stalled.min(start + FINISH_TIMEOUT);
+            let Some(left) = deadline.checked_duration_since(Instant::now()) else {
+                break;
+            };
+            let woken = self.0.changed.wait_timeout(state, left);
+            state = woken.unwrap_or_else(PoisonError::into_inner).0;
+        }
+        state.backlog.events()
     }
 }
 
 impl Drop for FlowLog {
     fn drop(&mut self) {
-        self.0.enter(Phase::Closing);
-        let is_open = |queue: &mut Queue| queue.phase != Phase::Closed;
-        drop((self.0.changed).wait_timeout_while(self.0.lock(), PATIENCE, is_open));
+        self.0.enter(Phase::Closed);
     }
 }
 
 impl Shared {
-    fn lock(&self) -> MutexGuard<'_, Queue> {
-        self.queue.lock().unwrap_or_else(PoisonError::into_inner)
+    fn lock(&self) -> MutexGuard<'_, State> {
+        self.state.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
     fn enter(&self, phase: Phase) {
         self.lock().phase = phase;
         self.changed.notify_all();
-    }
-
-    fn write_until_closed(&self, mut file: FlowLogFile) {
-        self.enter(Phase::Running);
-        loop {
-            let batch = self.next_batch(file.owes_a_count());
-            file.append(&batch.records, batch.dropped);
-            if batch.phase == Phase::Closing {
-                return self.enter(Phase::Closed);
-            }
-        }
-    }
-
-    fn next_batch(&self, is_retry: bool) -> Queue {
-        let is_running = |queue: &mut Queue| queue.phase == Phase::Running;
-        let is_idle = |queue: &mut Queue| is_running(queue) && queue.records.is_empty();
-        if !is_retry {
-            drop(self.changed.wait_while(self.lock(), is_idle));
-        }
-        let pause = if is_retry { RETRY_TIME } else { BATCH_TIME };
-        drop(
-            self.changed
-                .wait_timeout_while(self.lock(), pause, is_running),
-        );
-        let mut queue = self.lock();
-        let empty = Queue {
-            phase: queue.phase,
-            ..Queue::default()
-        };
-        std::mem::replace(&mut queue, empty)
     }
 }

@@ -9,16 +9,20 @@ use std::fmt::{self, Write as _};
 use std::io::{self, IsTerminal, Write as _};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::thread;
-use std::time::{Duration, Instant};
+use std::time::{Duration, Instant, SystemTime};
 
+use nix::libc::STDERR_FILENO;
 use tracing::field::Field;
 use tracing::level_filters::LevelFilter;
 use tracing::{Event, Level, Metadata, Subscriber, span};
 
-use self::file::LogFile;
+use self::file::FileSink;
 use self::syslog::Syslog;
 use crate::error::{Context, Result};
+use crate::files::{self, Inherited, Made};
 use crate::{Description, Logging, Mode};
+
+const DEFAULT_FILE_LIMIT: u64 = 1 << 20;
 
 /// The process's subscriber.
 pub(crate) struct Log {
@@ -30,8 +34,8 @@ pub(crate) struct Log {
 
 struct Sinks {
     /// The least important level that goes to standard error.
-    stderr: Level,
-    file: Option<LogFile>,
+    stderr: LevelFilter,
+    file: Option<FileSink>,
     syslog: Option<Syslog>,
     line: String,
 }
@@ -44,7 +48,7 @@ impl Log {
         let is_interactive = io::stdin().is_terminal() && io::stderr().is_terminal();
         let is_quiet = description.spawns() && description.log.level.is_none() && !is_interactive;
         let sinks = Sinks {
-            stderr: if is_quiet { Level::WARN } else { level },
+            stderr: if is_quiet { Level::WARN } else { level }.into(),
             file: None,
             syslog: None,
             line: String::new(),
@@ -59,23 +63,42 @@ impl Log {
         Ok(log)
     }
 
-    /// Starts logging to the file too, or else to syslog.
-    pub(crate) fn open(&self, logging: &Logging) -> Result {
+    /// Starts logging to syslog too, or opens the file and holds its lines for [`Self::begin`].
+    pub(crate) fn open(&self, logging: &Logging, inherited: &Inherited, made: &mut Made) -> Result {
         let Some(path) = &logging.file else {
             self.sinks().syslog = Syslog::connect();
             return Ok(());
         };
-        let heading = format!("{} {}\n", self.program, env!("CARGO_PKG_VERSION"));
-        let file = LogFile::create(path, &heading, logging.file_limit);
-        self.sinks().file = Some(file.context(format_args!("cannot open the log file {path:?}"))?);
+        let limit = logging.file_limit.unwrap_or(DEFAULT_FILE_LIMIT);
+        let file = files::open_log(path, limit, inherited, made)
+            .context(format_args!("cannot open the log file {path:?}"))?;
+        let is_limit_ignored = logging.file_limit.is_some() && !file.is_limited();
+        // Lines tell only the time since then, and the file may hold several runs.
+        let started = humantime::format_rfc3339_millis(SystemTime::now() - self.started.elapsed());
+        let (program, version) = (self.program, env!("CARGO_PKG_VERSION"));
+        let mut file = FileSink::new(file, format!("{program} {version}, started {started}\n"));
+        if files::descriptor_named(path) == Some(STDERR_FILENO) {
+            // Each line would be there twice.
+            self.sinks().stderr = LevelFilter::OFF;
+            file.begin();
+        }
+        self.sinks().file = Some(file);
+        if is_limit_ignored {
+            tracing::warn!("--log-size has no effect on a pipe or an inherited descriptor");
+        }
         Ok(())
+    }
+
+    /// Start-up has succeeded, so the file may be changed.
+    pub(crate) fn begin(&self) {
+        self.sinks().file.iter_mut().for_each(FileSink::begin);
     }
 
     /// Leaves standard error to a command, but for errors, and for debugging without a file.
     pub(crate) fn yield_stderr(&self) {
         let mut sinks = self.sinks();
         if self.level <= Level::INFO || sinks.file.is_some() {
-            sinks.stderr = Level::ERROR;
+            sinks.stderr = sinks.stderr.min(LevelFilter::ERROR);
         }
     }
 
@@ -113,10 +136,10 @@ impl Log {
                 Level::INFO => rewrite(line, format_args!("{message}\n")),
                 _ => rewrite(line, format_args!("{seconds:.4}: {message}\n")),
             };
-            let _ = io::stderr().write_all(line);
+            let _ = io::stderr().write_all(line.as_bytes());
         }
         if let Some(file) = file {
-            let _ = file.append(rewrite(
+            file.write(rewrite(
                 line,
                 format_args!("{seconds:.4}: {level:5} {message}\n"),
             ));
@@ -131,10 +154,10 @@ impl Log {
 }
 
 /// Formats into a reused buffer, so that a line takes one write.
-fn rewrite<'a>(line: &'a mut String, text: fmt::Arguments<'_>) -> &'a [u8] {
+fn rewrite<'a>(line: &'a mut String, text: fmt::Arguments<'_>) -> &'a str {
     line.clear();
     let _ = line.write_fmt(text);
-    line.as_bytes()
+    line
 }
 
 /// `text` with its control characters spelled out, so that it can forge no line

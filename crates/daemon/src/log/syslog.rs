@@ -30,7 +30,7 @@ impl Syslog {
     }
 
     /// A log that cannot keep up loses the message: traffic must not wait for it.
-    pub(super) fn send(&self, message: &[u8]) {
-        let _ = self.0.send(message);
+    pub(super) fn send(&self, message: &str) {
+        let _ = self.0.send(message.as_bytes());
     }
 }

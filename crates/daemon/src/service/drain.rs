@@ -2,29 +2,36 @@
 
 use std::time::{Duration, Instant};
 
-use passt_control::FlowLog;
 use passt_engine::{Engine, Event};
 use tracing::{debug, error};
 
-use super::exit::Exit;
+use super::exit::{Delivery, Exit};
 use super::signals::{INTERRUPTING, QUITTING};
-use super::{Signals, flows};
+use super::{Recorder, Signals};
 use crate::error::{Context, Result};
 
 /// A signal this soon is a copy of the one that ended the run: `timeout` signals its child, and
 /// then the child's process group.
-const ECHO_TIME: Duration = Duration::from_millis(100);
+const DUPLICATE_SIGNAL_TIME: Duration = Duration::from_millis(100);
 
 /// All that is left of the service. Its sockets and ports are free for a successor.
 pub(super) struct Draining {
     pub(super) engine: Engine,
     pub(super) signals: Signals,
-    pub(super) flow_log: Option<FlowLog>,
+    pub(super) flow_log: Option<Recorder>,
 }
 
 impl Draining {
+    pub(super) fn run(mut self, exit: Exit) -> Result<Delivery> {
+        let delivery = self.deliver(exit);
+        if let Some(log) = self.flow_log {
+            log.finish(self.engine);
+        }
+        delivery
+    }
+
     /// Turns the engine until it is done, or until a signal says not to wait.
-    pub(super) fn run(mut self, exit: Exit) -> Result {
+    fn deliver(&mut self, exit: Exit) -> Result<Delivery> {
         let start = Instant::now();
         match exit {
             // The guest's programs have ended, but its kernel may have more to send.
@@ -36,19 +43,16 @@ impl Draining {
             let mut is_signalled = false;
             while let Some(event) = self.engine.next_event() {
                 match event {
-                    Event::Drained { lost, .. } => {
-                        report_loss(lost);
-                        return Ok(());
-                    }
+                    Event::Drained { lost, .. } => return Ok(report_loss(lost)),
                     Event::Ready { .. } => is_signalled |= self.take_signals(),
-                    other => flows::record(self.flow_log.as_ref(), &other),
+                    other => self.flow_log.iter().for_each(|log| log.record(&other)),
                 }
             }
-            if is_signalled && start.elapsed() > ECHO_TIME {
+            if is_signalled && start.elapsed() > DUPLICATE_SIGNAL_TIME {
                 error!(
                     "interrupted: data that peers had yet to take is lost, and they see a reset"
                 );
-                return Ok(());
+                return Ok(Delivery::Incomplete);
             }
         }
     }
@@ -65,10 +69,11 @@ impl Draining {
 }
 
 /// As an error, which reaches standard error even after a command has had that to itself.
-fn report_loss(connections: usize) {
+fn report_loss(connections: usize) -> Delivery {
     match connections {
-        0 => {}
+        0 => return Delivery::Complete,
         1 => error!("data was lost on 1 connection, which stalled"),
         _ => error!("data was lost on {connections} connections, which stalled"),
     }
+    Delivery::Incomplete
 }

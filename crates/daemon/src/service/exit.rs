@@ -19,6 +19,13 @@ pub(super) enum Exit {
     VmmGone,
 }
 
+/// Whether peers got all that the guest was told has arrived.
+#[derive(Clone, Copy)]
+pub(super) enum Delivery {
+    Complete,
+    Incomplete,
+}
+
 impl Exit {
     pub(super) fn log(self) {
         match self {
@@ -29,7 +36,7 @@ impl Exit {
         }
     }
 
-    pub(super) fn status(self) -> ExitCode {
+    pub(super) fn status(self, delivery: Delivery) -> ExitCode {
         let status = match self {
             Self::Signal(signal) if !QUITTING.contains(&signal) => KILLED + signal as i32,
             Self::CommandEnded(status) => {
@@ -37,6 +44,9 @@ impl Exit {
             }
             _ => 0,
         };
-        ExitCode::from(status as u8)
+        match (status, delivery) {
+            (0, Delivery::Incomplete) => ExitCode::FAILURE,
+            _ => ExitCode::from(status as u8),
+        }
     }
 }

@@ -1,28 +1,89 @@
 //! The engine's flows, as the status and the flow log show them.
 
-use passt_control::{Flow, FlowEvent, FlowLog};
-use passt_engine::{Event, FlowStatus, Request};
-use passt_rules::Direction;
+use std::io;
 
-/// Writes a line if there is a log, and `event` is about a flow.
-pub(super) fn record(log: Option<&FlowLog>, event: &Event) {
-    let Some(log) = log else { return };
-    let (kind, flow, rule) = match event {
-        Event::Opened(flow) => (FlowEvent::Open, describe(flow), &flow.rule),
-        Event::Closed(flow, _) => (FlowEvent::Close, describe(flow), &flow.rule),
-        Event::Denied(request) => (
-            FlowEvent::Deny,
-            describe_request(request, "denied"),
-            &request.rule,
-        ),
-        Event::Lookup(request) => (
-            FlowEvent::Lookup,
-            describe_request(request, "unanswered"),
-            &request.rule,
-        ),
-        _ => return,
+use passt_control::{Flow, FlowEvent, FlowLog, FlowRecord, LogFile};
+use passt_engine::{CloseReason, Counter, Engine, Event, FlowStatus, Request};
+use passt_rules::Direction;
+use tracing::error;
+
+/// Turns the engine's events into the flow log's.
+pub(crate) struct Recorder {
+    log: FlowLog,
+    /// The events that the engine had no room for, as far as the log knows of them.
+    dropped: u64,
+}
+
+impl Recorder {
+    /// See [`FlowLog::start`].
+    pub(crate) fn start(file: LogFile, memory_limit: usize) -> io::Result<Self> {
+        let log = FlowLog::start(file, memory_limit)?;
+        Ok(Self { log, dropped: 0 })
+    }
+
+    /// Writes a line if `event` is about a flow.
+    pub(super) fn record(&self, event: &Event) {
+        self.log.record(match event {
+            Event::Opened(flow) => flow_record(FlowEvent::Open, flow),
+            Event::Closed(flow, reason) => close_record(flow, *reason),
+            Event::Denied(request) => request_record(FlowEvent::Deny, request, "denied"),
+            Event::Lookup(request) => request_record(FlowEvent::Lookup, request, "unanswered"),
+            _ => return,
+        });
+    }
+
+    /// Call this when the engine has no more events.
+    pub(super) fn count_dropped(&mut self, engine: &Engine) {
+        let dropped = engine.counter(Counter::EventsDropped);
+        if dropped > self.dropped {
+            self.log.record_dropped(dropped - self.dropped);
+            self.dropped = dropped;
+        }
+    }
+
+    /// Closes the flows that are left, and waits for the last lines.
+    pub(super) fn finish(mut self, engine: Engine) {
+        self.count_dropped(&engine);
+        for flow in engine.flows(None) {
+            self.log.record(close_record(&flow, CloseReason::Ended));
+        }
+        // Peers need not wait for the log.
+        drop(engine);
+        match self.log.finish() {
+            0 => {}
+            1 => error!("1 event is missing from the flow log"),
+            missing => error!("{missing} events are missing from the flow log"),
+        }
+    }
+}
+
+fn flow_record(event: FlowEvent, flow: &FlowStatus) -> FlowRecord {
+    let mut record = FlowRecord::new(event, describe(flow));
+    record.rule = flow.rule.as_ref().map(ToString::to_string);
+    record
+}
+
+fn close_record(flow: &FlowStatus, reason: CloseReason) -> FlowRecord {
+    let reason = match reason {
+        CloseReason::Finished => "finished",
+        CloseReason::Reset => "reset",
+        CloseReason::Refused => "refused",
+        CloseReason::Unreachable => "unreachable",
+        CloseReason::Expired => "expired",
+        CloseReason::Evicted => "evicted",
+        CloseReason::Denied => "denied",
+        CloseReason::Migrated => "migrated",
+        _ => "ended",
     };
-    log.record(kind, flow, rule.as_ref().map(ToString::to_string));
+    let mut record = flow_record(FlowEvent::Close, flow);
+    record.reason = Some(reason.into());
+    record
+}
+
+fn request_record(event: FlowEvent, request: &Request, state: &str) -> FlowRecord {
+    let mut record = FlowRecord::new(event, describe_request(request, state));
+    record.rule = request.rule.as_ref().map(ToString::to_string);
+    record
 }
 
 pub(super) fn describe(flow: &FlowStatus) -> Flow {

@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 use passt_engine::Engine;
 
 /// A smaller fall in use is not worth a wake-up.
-const LEAST_FALL: usize = 32 << 10;
+const MIN_FALL: usize = 32 << 10;
 /// Lets the rest of the burst end, and keeps a load that swings from paying often.
 const DELAY: Duration = Duration::from_secs(2);
 
@@ -21,7 +21,7 @@ impl Trimmer {
     pub(super) fn observe(&mut self, engine: &Engine) {
         let in_use = engine.memory_in_use();
         self.peak = self.peak.max(in_use);
-        if self.peak - in_use >= in_use.max(LEAST_FALL) {
+        if self.peak - in_use >= in_use.max(MIN_FALL) {
             self.due.get_or_insert_with(|| Instant::now() + DELAY);
         }
     }

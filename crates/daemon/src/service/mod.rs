@@ -16,7 +16,6 @@ use std::os::fd::AsFd;
 use std::process::{ExitCode, ExitStatus};
 use std::time::Instant;
 
-use passt_control::FlowLog;
 use passt_engine::{Engine, Event};
 use passt_sandbox::Pid;
 use passt_tap::{Interest, LinkEvent};
@@ -25,6 +24,7 @@ use tracing::{debug, warn};
 pub(crate) use self::control::{Control, Facts};
 use self::drain::Draining;
 use self::exit::Exit;
+pub(crate) use self::flows::Recorder;
 pub(crate) use self::memory::Trimmer;
 pub(crate) use self::migration::Migration;
 pub(crate) use self::namespace::NamespaceWatch;
@@ -72,7 +72,7 @@ pub(crate) struct Service<'a> {
     pub(crate) control: Option<Control>,
     pub(crate) stats: Option<Stats>,
     pub(crate) migration: Migration,
-    pub(crate) flow_log: Option<FlowLog>,
+    pub(crate) flow_log: Option<Recorder>,
     pub(crate) trimmer: Trimmer,
 }
 
@@ -101,8 +101,8 @@ impl Service<'_> {
     pub(crate) fn run(mut self) -> Result<ExitCode> {
         let exit = self.serve_all()?;
         exit.log();
-        self.into_draining().run(exit)?;
-        Ok(exit.status())
+        let delivery = self.into_draining().run(exit)?;
+        Ok(exit.status(delivery))
     }
 
     /// Closes all else.
@@ -130,6 +130,9 @@ impl Service<'_> {
                 .turn(deadline)
                 .context("cannot wait for events")?;
             exit = self.take_events().or_else(|| self.serve_due(deadline?));
+            if let Some(log) = &mut self.flow_log {
+                log.count_dropped(&self.engine);
+            }
         }
     }
 
@@ -145,7 +148,7 @@ impl Service<'_> {
                     None
                 }
                 other => {
-                    flows::record(self.flow_log.as_ref(), &other);
+                    self.flow_log.iter().for_each(|log| log.record(&other));
                     None
                 }
             };

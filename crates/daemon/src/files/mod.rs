@@ -1,21 +1,23 @@
 //! The files and Unix sockets that options name, opened while the caller's rights still hold.
 
-use std::fs::{self, File, Permissions};
+mod inherited;
+mod made;
+
+use std::fs::File;
 use std::io::{self, Write};
 use std::os::fd::OwnedFd;
-use std::os::unix::fs::{OpenOptionsExt, PermissionsExt};
 use std::os::unix::net::{UnixListener, UnixStream};
 use std::path::{Path, PathBuf};
 
 use nix::sys::socket::{SockType, getsockopt, sockopt};
-use nix::sys::stat::{self, umask};
-use passt_control::FlowLogFile;
+use passt_control::{FlowLog, LogFile};
 use passt_sandbox::Pid;
-use passt_tap::Vmm;
+use passt_tap::{Capture, Vmm};
 use tracing::{info, warn};
 
+pub(crate) use self::inherited::{Inherited, descriptor_named};
+pub(crate) use self::made::Made;
 use crate::error::{Context, Result, ensure};
-use crate::patience::retry_while_busy;
 use crate::{Description, Logging, Mode};
 
 const DEFAULT_SOCKETS: u32 = 99;
@@ -25,18 +27,17 @@ pub(crate) struct Files {
     pub(crate) vmm: Option<Vmm>,
     pub(crate) repair: Option<UnixListener>,
     pub(crate) control: Option<UnixListener>,
-    pub(crate) capture: Option<File>,
-    pub(crate) flow_log: Option<FlowLogFile>,
+    pub(crate) capture: Option<Capture>,
+    pub(crate) flow_log: Option<LogFile>,
 }
 
 impl Files {
-    /// `handed` is the descriptor that `--fd` names.
     pub(crate) fn open(
         description: &Description,
-        handed: Option<OwnedFd>,
+        inherited: &mut Inherited,
         made: &mut Made,
     ) -> Result<Self> {
-        let (vmm, repair) = match (handed, description.mode) {
+        let (vmm, repair) = match (inherited.take_vmm(), description.mode) {
             (Some(fd), _) => (
                 Some(Vmm::connected(stream(fd)?)),
                 repair(description, None, made)?,
@@ -51,27 +52,69 @@ impl Files {
             (None, Mode::Pasta) => (None, None),
         };
         let control = description.process.control_socket.as_deref();
-        let control = control.map(|path| made.listen(path)).transpose()?;
-        let capture = description.log.capture.as_deref();
-        let capture = capture
-            .map(|path| made.create(path, "capture"))
-            .transpose()?;
         Ok(Self {
             vmm,
             repair,
-            control,
-            capture,
-            flow_log: flow_log(&description.log)?,
+            control: control.map(|path| made.listen(path)).transpose()?,
+            capture: capture(&description.log, inherited, made)?,
+            flow_log: flow_log(&description.log, inherited, made)?,
         })
     }
 }
 
-fn flow_log(logging: &Logging) -> Result<Option<FlowLogFile>> {
-    let limit = logging.flows_limit.unwrap_or(FlowLogFile::DEFAULT_LIMIT);
-    let create = |path| {
-        FlowLogFile::create(path, limit).context(format_args!("cannot open the flow log {path:?}"))
+/// Opens a log to append to. Only a regular file that is named by its own path has a `limit`.
+pub(crate) fn open_log(
+    path: &Path,
+    limit: u64,
+    inherited: &Inherited,
+    made: &mut Made,
+) -> io::Result<LogFile> {
+    match inherited.output(path)? {
+        Some(fd) => Ok(LogFile::stream(fd)),
+        None => made.open_log(path, limit),
+    }
+}
+
+fn flow_log(logging: &Logging, inherited: &Inherited, made: &mut Made) -> Result<Option<LogFile>> {
+    let Some(path) = &logging.flows else {
+        return Ok(None);
     };
-    logging.flows.as_deref().map(create).transpose()
+    let limit = logging.flows_limit.unwrap_or(FlowLog::DEFAULT_FILE_LIMIT);
+    let log = open_log(path, limit, inherited, made)
+        .context(format_args!("cannot open the flow log {path:?}"))?;
+    if logging.flows_limit.is_some() && !log.is_limited() {
+        warn!("--flow-log-size has no effect on a pipe or an inherited descriptor");
+    }
+    Ok(Some(log))
+}
+
+fn capture(logging: &Logging, inherited: &Inherited, made: &mut Made) -> Result<Option<Capture>> {
+    let Some(path) = &logging.capture else {
+        return Ok(None);
+    };
+    let output = Output::open(path, inherited, made)
+        .context(format_args!("cannot open the capture file {path:?}"))?;
+    Ok(Some(match output {
+        Output::Named(file) => Capture::replacing(file),
+        Output::Inherited(file) => Capture::new(file),
+    }))
+}
+
+/// A file that is written from its start.
+enum Output {
+    /// It is emptied once start-up has succeeded.
+    Named(File),
+    /// What it holds is the caller's.
+    Inherited(File),
+}
+
+impl Output {
+    fn open(path: &Path, inherited: &Inherited, made: &mut Made) -> io::Result<Self> {
+        match inherited.output(path)? {
+            Some(fd) => Ok(Self::Inherited(fd.into())),
+            None => made.create(path).map(Self::Named),
+        }
+    }
 }
 
 fn stream(fd: OwnedFd) -> Result<UnixStream> {
@@ -92,11 +135,6 @@ fn listen_for_vmm(description: &Description, made: &mut Made) -> Result<(UnixLis
             .find_map(|path| Some((made.listen_if_free(&path).ok()?, path)))
             .ok_or("cannot listen on any /tmp/passt_N.socket: name a socket with --socket")?,
     };
-    // The VMM may run as another user, so the caller's umask decides who may connect.
-    let mask = umask(stat::Mode::empty());
-    umask(mask);
-    fs::set_permissions(&path, Permissions::from_mode(0o777 & !mask.bits()))
-        .map_err(cannot_listen(&path))?;
     let socket = path.display();
     match description.vm.vhost_user {
         true => info!(
@@ -128,77 +166,35 @@ fn repair(
         .ok())
 }
 
-fn cannot_listen(path: &Path) -> impl Fn(io::Error) -> String {
-    move |error| match error.kind() {
-        io::ErrorKind::AddrInUse => {
-            format!("cannot listen on {path:?}: it is in use; choose another path")
-        }
-        _ => format!("cannot listen on {path:?}: {error}"),
-    }
-}
-
 /// The file that `--pid` names, if any.
-pub(crate) struct PidFile(Option<File>);
+pub(crate) struct PidFile(Option<Output>);
 
 impl PidFile {
-    pub(crate) fn open(description: &Description, made: &mut Made) -> Result<Self> {
+    /// Nothing is opened after this, so it lets go of what was inherited.
+    pub(crate) fn open(
+        description: &Description,
+        inherited: Inherited,
+        made: &mut Made,
+    ) -> Result<Self> {
+        let open = |path| {
+            Output::open(path, &inherited, made)
+                .context(format_args!("cannot open the PID file {path:?}"))
+        };
         let path = description.process.pid_file.as_deref();
-        Ok(Self(path.map(|path| made.create(path, "PID")).transpose()?))
+        path.map(open).transpose().map(Self)
     }
 
     pub(crate) fn write(self, pid: Pid) -> Result {
-        let Some(mut file) = self.0 else {
-            return Ok(());
+        let mut file = match self.0 {
+            None => return Ok(()),
+            Some(Output::Inherited(file)) => file,
+            Some(Output::Named(file)) => {
+                // A pipe has nothing to clear, and refuses.
+                let _ = file.set_len(0);
+                file
+            }
         };
-        clear(&file);
         file.write_all(format!("{pid}\n").as_bytes())
             .context("cannot write the PID file")
-    }
-}
-
-/// Empties a file that is about to be written. A pipe has nothing to clear, and refuses.
-pub(crate) fn clear(file: &File) {
-    let _ = file.set_len(0);
-}
-
-/// The paths that start-up has made. They are removed unless it gets as far as [`Made::keep`].
-#[derive(Default)]
-pub(crate) struct Made(Vec<PathBuf>);
-
-impl Made {
-    fn listen(&mut self, path: &Path) -> Result<UnixListener> {
-        let is_busy = |error: &io::Error| error.kind() == io::ErrorKind::AddrInUse;
-        let listener = retry_while_busy(|| self.listen_if_free(path), is_busy);
-        Ok(listener.map_err(cannot_listen(path))?)
-    }
-
-    fn listen_if_free(&mut self, path: &Path) -> io::Result<UnixListener> {
-        passt_control::listen(path).inspect(|_| self.0.push(path.to_owned()))
-    }
-
-    /// Leaves a file that exists as it is for now: it may be a running instance's.
-    fn create(&mut self, path: &Path, kind: &str) -> Result<File> {
-        let is_new = fs::symlink_metadata(path).is_err();
-        let file = File::options()
-            .write(true)
-            .create(true)
-            .truncate(false)
-            .mode(0o600)
-            .open(path);
-        let file = file.context(format_args!("cannot open the {kind} file {path:?}"))?;
-        self.0.extend(is_new.then(|| path.to_owned()));
-        Ok(file)
-    }
-
-    pub(crate) fn keep(&mut self) {
-        self.0.clear();
-    }
-}
-
-impl Drop for Made {
-    fn drop(&mut self) {
-        for path in &self.0 {
-            let _ = fs::remove_file(path);
-        }
     }
 }
