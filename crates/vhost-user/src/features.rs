@@ -13,6 +13,9 @@ bitflags::bitflags! {
         const HOST_TSO4 = 1 << 11;
         const HOST_TSO6 = 1 << 12;
         const MRG_RXBUF = 1 << 15;
+        /// `MQ` requires it. The VMM serves that queue itself, but cloud-hypervisor shows it
+        /// to the driver only if we offer it.
+        const CTRL_VQ = 1 << 17;
         const MQ = 1 << 22;
         const LOG_ALL = 1 << 26;
         const ANY_LAYOUT = 1 << 27;

@@ -13,7 +13,7 @@
 //!
 //! It offers checksum, TCP and UDP segmentation offloads both ways, merged
 //! buffers, indirect descriptors, event indices and what live migration needs.
-//! A driver may take any of these, or none.
+//! A driver may take any of these, or none. The control queue is left to the VMM.
 //!
 //! With [`VhostUserLink::with_queue_pairs`], each further pair of rings is a link of
 //! its own, for another thread. The first pair never takes a lock.
