@@ -42,7 +42,7 @@ enum Task {
     Soak(soak::Options),
     /// Runs end-to-end tests in QEMU: on Debian's kernel, under AppArmor, or on aarch64
     OldKernel(old_kernel::Options),
-    /// Checks that code written for a release still compiles, and that its VMs still arrive
+    /// Checks that a VM moves from each release to this build, with its connections
     Compat,
     /// Makes a .deb, an .rpm and tarballs
     #[command(disable_help_flag = true)]

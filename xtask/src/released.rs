@@ -14,13 +14,18 @@ use crate::run::{self, Run, cargo};
 pub(crate) struct Release(&'static str);
 
 impl Release {
-    /// The oldest comes first.
-    pub(crate) const ALL: [Self; 1] = [Self("2ab2b913dfd2")];
+    /// The oldest comes first. Benchmarks compare with the last.
+    pub(crate) const ALL: [Self; 2] = [
+        // Saves version 1 of the state's format.
+        Self("2ab2b913dfd2"),
+        // Version 2.
+        Self("efa6aeac056a"),
+    ];
 
-    /// Writes its files to a new folder for `purpose`, and returns that.
+    /// Writes its files to a new folder, and returns that.
     ///
     /// They bear the commit's time, so Cargo builds them only once.
-    pub(crate) fn export(self, purpose: &str) -> Result<PathBuf> {
+    fn export(self) -> Result<PathBuf> {
         let is_known = git(&format!("cat-file -e {self}^{{commit}}"))
             .stderr(Stdio::null())
             .status()
@@ -30,7 +35,7 @@ impl Release {
             "the released commit {self} is not here: use a git clone, and if it is shallow, \
              run `git fetch --unshallow`"
         );
-        let folder = self.folder()?.join(purpose);
+        let folder = self.folder()?.join("source");
         if folder.exists() {
             fs::remove_dir_all(&folder)?;
         }
@@ -48,18 +53,18 @@ impl Release {
     pub(crate) fn build(self, profile: &str) -> Result<PathBuf> {
         let programs = "-p passt -p pasta -p pesto -p passt-repair";
         self.cargo(&format!("build --locked --profile {profile} {programs}"))?
-            .current_dir(self.export("source")?)
+            .current_dir(self.export()?)
             .run()?;
         Ok(self.folder()?.join(run::folder_name(profile)))
     }
 
     /// Cargo, with a target folder in which today's binaries are not overwritten.
-    pub(crate) fn cargo(self, arguments: &str) -> Result<Command> {
+    fn cargo(self, arguments: &str) -> Result<Command> {
         let mut cargo = cargo(arguments);
         cargo
             .env("CARGO_TARGET_DIR", self.folder()?)
             .env("CARGO_INCREMENTAL", "0")
-            // What was deprecated since is no fault of the release.
+            // A newer compiler's warnings are no fault of the release.
             .env("RUSTFLAGS", "--allow=warnings");
         Ok(cargo)
     }
