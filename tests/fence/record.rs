@@ -121,3 +121,73 @@ fn neither_a_stalled_pipe_nor_the_size_limit_holds_up_traffic() {
         assert_eq!(dropped + logged(&file, "deny").len() as u64, 1000);
     });
 }
+
+#[test]
+#[ignore = "needs root, for a lab"]
+fn a_close_says_why() {
+    lab(|| {
+        let mut guest = Guest::pasta("--flow-log flows");
+        let reason = |port: &str| {
+            eventually("it closes", || {
+                picked("flows", "close", port, &["reason"]).get(0).cloned()
+            })
+        };
+        exchange(guest.pair(REMOTE, (FAR4, 7000)), 10);
+        assert_eq!(reason(":7000"), json!(["finished"]));
+        guest.connect((FAR4, 7001)).unwrap_err();
+        assert_eq!(reason(":7001"), json!(["refused"]));
+        abort(guest.pair(REMOTE, (FAR4, 7002)).1);
+        assert_eq!(reason(":7002"), json!(["reset"]));
+        round_trip(&guest.udp_to((FAR4, 7003)), &REMOTE.udp((FAR4, 7003)), 5);
+        guest.daemon.signal(Signal::SIGTERM);
+        guest.daemon.wait();
+        assert_eq!(reason(":7003"), json!(["ended"]));
+    });
+}
+
+#[test]
+#[ignore = "needs root, for a lab"]
+fn two_guests_share_a_log() {
+    lab(|| {
+        let mut guests =
+            [(); 2].map(|()| Guest::pasta("--deny any --flow-log flows --flow-log-size 65536"));
+        for port in 8000..8300 {
+            guests
+                .iter()
+                .for_each(|guest| _ = guest.connect((FAR4, port)).unwrap_err());
+        }
+        for guest in &mut guests {
+            guest.daemon.signal(Signal::SIGTERM);
+            guest.daemon.wait();
+        }
+        let dropped = logged("flows", "dropped")[0]["count"].as_u64().unwrap();
+        assert_eq!(dropped + logged("flows", "deny").len() as u64, 600);
+        assert_eq!(picked("flows", "deny", ":8000", &[]), json!([[]]));
+    });
+}
+
+#[test]
+#[ignore = "needs root, for a lab"]
+fn a_full_disk_is_reported_and_loses_nothing_if_it_has_room_again() {
+    lab(|| {
+        sh("mkdir d; mount -t tmpfs -o size=4k,mode=777 small d");
+        let mut guest = Guest::pasta("--deny any --flow-log d/flows");
+        let deny = |guest: &Guest, count| {
+            (0..count).for_each(|_| _ = guest.connect((FAR4, 7000)).unwrap_err());
+        };
+        deny(&guest, 50);
+        eventually("it is reported", || {
+            syslog().contains("cannot write the flow log")
+        });
+        sh("mount -o remount,size=64k d");
+        eventually("all are written", || logged("d/flows", "deny").len() == 50);
+
+        deny(&guest, 450);
+        guest.daemon.signal(Signal::SIGTERM);
+        guest.daemon.wait();
+        assert!(fs::read_to_string("d/flows").unwrap().ends_with('\n'));
+        let missing = 500 - logged("d/flows", "deny").len();
+        let report = format!("{missing} events are missing from the flow log");
+        eventually("the loss is reported", || syslog().contains(&report));
+    });
+}

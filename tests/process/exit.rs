@@ -210,13 +210,14 @@ fn a_slow_peer_gets_what_the_commands_kernel_still_had(path: Path) {
 
 fn a_peer_that_never_reads_is_reset_and_the_loss_reported(path: Path) {
     let errors = scratch("errors");
-    let (pasta, mut far) = upload_by_command(path, 6 * MIB, &errors);
+    let (mut pasta, mut far) = upload_by_command(path, 6 * MIB, &errors);
     within(std::time::Duration::from_secs(40), "pasta gives up", || {
         !pasta.is_alive()
     });
     let end = far.read_to_end(&mut Vec::new());
     assert_eq!(end.unwrap_err().kind(), ErrorKind::ConnectionReset);
     assert_contains(&fs::read_to_string(errors).unwrap(), &["1 connection"]);
+    assert_eq!(pasta.wait(), Some(1));
 }
 
 #[test]
@@ -261,6 +262,33 @@ fn an_endless_download_does_not_delay_the_exit() {
         assert_eq!(
             reader.join().unwrap_err().kind(),
             ErrorKind::ConnectionReset
+        );
+    });
+}
+
+#[test]
+#[ignore = "needs root, for a lab"]
+fn an_interrupted_wait_is_a_failure_and_closes_its_flows_in_the_log() {
+    lab(|| {
+        REMOTE.sysctl("net.ipv4.tcp_rmem", "4096 4096 4096");
+        let listener = REMOTE.listen((FAR4, 8001));
+        let script = format!(
+            "echo 4096 16000000 16000000 >/proc/sys/net/ipv4/tcp_wmem
+             head -c 6000000 /dev/zero >/dev/tcp/{FAR4}/8001"
+        );
+        let options = "-q --config-net -t 8000 --flow-log flows";
+        let mut pasta = spawn_as_user(&format!("pasta {options} -- bash -c '{script}' 2>errors"));
+        let _far = accept(&listener);
+        eventually("the port is released", || !HOST.listens_on(8000));
+        eventually("a signal ends it", || {
+            pasta.signal(Signal::SIGTERM);
+            !pasta.is_alive()
+        });
+        assert_eq!(pasta.wait(), Some(1));
+        assert_contains(&fs::read_to_string("errors").unwrap(), &["interrupted"]);
+        assert_contains(
+            &fs::read_to_string("flows").unwrap(),
+            &[r#""reason":"ended""#],
         );
     });
 }

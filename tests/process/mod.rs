@@ -3,6 +3,7 @@
 pub(crate) mod callers;
 pub(crate) mod exhaustion;
 pub(crate) mod exit;
+pub(crate) mod files;
 pub(crate) mod logging;
 pub(crate) mod startup;
 pub(crate) mod switching;

@@ -78,6 +78,15 @@ impl Frames {
         }
     }
 
+    /// Asks for the gateway's MAC address, and waits for the answer. It follows the answers
+    /// to all that was sent before.
+    #[track_caller]
+    pub fn assert_answers(&self) {
+        self.send(&arp_request(crate::HOST4, crate::GATEWAY4));
+        let is_reply = |frame: Vec<u8>| frame[12..14] == [8, 6] && frame[20..22] == [0, 2];
+        while !is_reply(self.receive().expect("passt hung up")) {}
+    }
+
     /// The payload of the next UDP datagram to `port`.
     #[track_caller]
     pub fn udp_payload(&self, port: u16) -> Vec<u8> {

@@ -35,6 +35,13 @@ impl Ran {
         );
         stdout
     }
+
+    /// The script must have failed with status 1, and have told every one of `facts`.
+    #[track_caller]
+    pub fn failure(self, facts: &[&str]) {
+        assert_eq!(self.status, 1, "`{}`: {}", self.script, self.stderr);
+        crate::assert_contains(&self.stderr, facts);
+    }
 }
 
 /// Runs a script as root, which must succeed, and returns its standard output.
