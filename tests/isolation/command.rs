@@ -217,12 +217,12 @@ fn a_command_follows_the_hosts_resolver_however_its_file_is_replaced() {
 #[ignore = "needs root, for a lab"]
 fn a_command_keeps_its_own_mounts_and_sees_no_other_of_ours() {
     lab(|| {
-        sh("echo mine >mine; echo left >/tmp/left; mkdir /run/nscd; echo served >/run/nscd/socket");
+        sh("echo mine >mine; echo left >/tmp/left");
         let script = "mount --bind mine /etc/resolv.conf; echo lost >/dev/null; sleep 0.2
-            cat /etc/resolv.conf /dev/null /tmp/left /run/nscd/socket";
+            cat /etc/resolv.conf /dev/null /tmp/left";
         let seen =
             |options| as_user(&format!("pasta --config-net {options} sh -ec '{script}'")).success();
-        assert_eq!(seen(""), "mine\nleft\nserved\n");
+        assert_eq!(seen(""), "mine\nleft\n");
         assert_eq!(seen("--isolate"), "mine\nleft\n");
     });
 }
@@ -232,8 +232,9 @@ fn a_command_keeps_its_own_mounts_and_sees_no_other_of_ours() {
 fn a_command_under_any_rule_cannot_use_the_control_socket() {
     lab(|| {
         for (options, later) in [
-            ("--isolate", ""),
-            ("--deny 10.0.0.1", ""),
+            // With the socket's folder allowed, it is up to the server to refuse.
+            ("--isolate --allow unix:.", ""),
+            ("--deny 10.0.0.1 --allow unix:.", ""),
             ("", "--deny any"),
         ] {
             let (control, go, done) = (scratch("control"), scratch("go"), scratch("done"));
@@ -320,5 +321,46 @@ fn a_command_resolves_names_in_unusual_company() {
         }
         fs::remove_file("/etc/resolv.conf").unwrap();
         assert_eq!(as_user("pasta --config-net --isolate true").stderr, "");
+    });
+}
+
+#[test]
+#[ignore = "needs root, for a lab"]
+fn a_command_resolves_its_own_host_name_without_asking_anybody() {
+    lab(|| {
+        let resolver = REMOTE.udp((FAR4, 53));
+        let script = "for kind in hosts ahosts; do getent $kind $(hostname); done";
+        for options in ["", "--config-net", "--isolate", "--deny any -H box"] {
+            let found = as_user(&format!("pasta {options} sh -ec '{script}'"));
+            assert_eq!(found.stderr, "");
+            assert_contains(&found.success(), &["127.0.0.1", "::1"]);
+        }
+        assert_silent(&resolver);
+    });
+}
+
+#[test]
+#[ignore = "needs root, for a lab"]
+fn a_command_follows_the_hosts_file_however_it_is_replaced() {
+    lab(|| {
+        let script = "while :; do getent hosts box new.test >next; mv next seen; sleep 0.05; done";
+        spawn_as_user(&format!("pasta -H box sh -c '{script}'"));
+        await_file("seen");
+        let replacements = [
+            "cat new >/etc/hosts",
+            "cp new /etc/new; mv /etc/new /etc/hosts",
+            "mv /etc/hosts /etc/old; cp new /etc/hosts",
+            "cp new /run/hosts; rm /etc/hosts; ln -s ../run/hosts /etc/hosts",
+            "mv new /run/hosts",
+        ];
+        for (replace, number) in replacements.into_iter().zip(1..) {
+            let addr = format!("203.0.113.{number}");
+            fs::write("new", format!("{addr} new.test")).unwrap();
+            sh(replace);
+            eventually(replace, || {
+                let seen = await_file("seen");
+                seen.contains(&addr) && seen.contains("box")
+            });
+        }
     });
 }

@@ -1,6 +1,7 @@
 //! The sandbox, the helper processes, and a spawned command's namespaces.
 
 pub(crate) mod command;
-pub(crate) mod helpers;
+pub(crate) mod confinement;
+mod helpers;
 pub(crate) mod namespaces;
 pub(crate) mod sandbox;

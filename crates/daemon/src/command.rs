@@ -10,11 +10,11 @@ use nix::unistd::gethostname;
 use passt_engine::Config;
 use passt_host::ResolvConf;
 use passt_inany::Family;
-use passt_sandbox::{Init, Pid};
+use passt_sandbox::{Init, Launch, Pid};
 use tracing::debug;
 
-use crate::Description;
 use crate::error::Result;
+use crate::{Description, confinement};
 
 const DEFAULT_SHELL: &str = "/bin/sh";
 const MAX_HOSTNAME: usize = 64;
@@ -42,12 +42,22 @@ impl Command {
         if let Some(path) = &chosen.userns {
             passt_sandbox::join_user_namespace(path)?;
         }
-        let own_user = chosen.userns.is_none() && !chosen.netns_only;
-        let (program, hostname) = (program(&chosen.command), hostname(description));
-        let report = |error: &passt_sandbox::Error| eprintln!("pasta: {error}");
+        let confinement = confinement::plan(description)?;
+        if let Some(confinement) = &confinement {
+            confinement::summarise(description, confinement);
+        }
+        let mut program = program(&chosen.command);
+        confinement::remove_credentials_from(&mut program, description);
+        let launch = Launch {
+            program,
+            hostname: hostname(description).into(),
+            own_user: chosen.userns.is_none() && !chosen.netns_only,
+            confinement,
+            report: |error| eprintln!("pasta: {error}"),
+        };
         Ok(Self {
             // SAFETY: the program inherits the standard streams, and `report` writes to one.
-            init: unsafe { Init::hold(program, hostname.as_ref(), own_user, report) }?,
+            init: unsafe { Init::hold(launch) }?,
             resolv_conf: None,
         })
     }
@@ -75,11 +85,7 @@ impl Command {
                 false => forwarder.to_string(),
             },
         });
-        self.init.set_resolv_conf(&own.contents(hosts))?;
-        if description.is_fenced() {
-            self.init.hide_name_services()?;
-        }
-        Ok(())
+        Ok(self.init.set_resolv_conf(&own.contents(hosts))?)
     }
 
     /// Passes a change of the host's search list or options on.

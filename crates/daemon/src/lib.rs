@@ -28,6 +28,7 @@
 mod assemble;
 mod cli;
 mod command;
+mod confinement;
 mod container;
 mod description;
 mod error;

@@ -18,7 +18,7 @@ use crate::log::Log;
 use crate::service::{Recorder, Signals};
 use crate::settings::Settings;
 use crate::workers::Waiting;
-use crate::{Description, Mode};
+use crate::{Description, Mode, confinement};
 
 pub(crate) fn run(
     mut description: Description,
@@ -29,6 +29,9 @@ pub(crate) fn run(
     description.vm.one_off |= description.vm.fd.is_some();
     description.check()?;
     let description = &description;
+    if description.has_credentials_in_args {
+        confinement::mask_credentials_in_arguments()?;
+    }
     let mut made = Made::default();
     log.open(&description.log, &inherited, &mut made)?;
     for warning in &description.warnings {

@@ -9,12 +9,12 @@ use std::{env, io};
 
 use libc::{
     BPF_ABS, BPF_JEQ, BPF_JGE, BPF_JMP, BPF_JSET, BPF_LD, BPF_RET, BPF_W, SECCOMP_RET_ALLOW,
-    SECCOMP_RET_ERRNO, SECCOMP_RET_KILL_PROCESS, seccomp_data,
+    SECCOMP_RET_ERRNO, SECCOMP_RET_KILL_PROCESS, SECCOMP_RET_USER_NOTIF, seccomp_data,
 };
 use seccompiler::{BpfProgram, sock_filter};
 
 use crate::Profile;
-use crate::syscalls::Arguments;
+use crate::syscalls::{Arguments, Call};
 
 const REFUSE: u32 = SECCOMP_RET_ERRNO | libc::EACCES as u32;
 
@@ -23,23 +23,18 @@ pub(crate) fn compile(profile: Profile) -> io::Result<BpfProgram> {
     let mut program = Program::default();
     let [kill, refuse, allow] = [SECCOMP_RET_KILL_PROCESS, REFUSE, SECCOMP_RET_ALLOW]
         .map(|verdict| program.statement(BPF_RET, verdict));
-    let refused = profile.refused().map(|call| (call, refuse));
-    let allowed = profile.allowed().map(|call| (call, allow));
+    let refused = profile.refused().map(|call| (*call, refuse));
+    let allowed = profile.allowed().map(|call| (*call, allow));
 
-    // Each entry holds from its number up to the next entry's.
-    let mut ranges = BTreeMap::from([(0, kill)]);
-    for (call, verdict) in refused.chain(allowed) {
-        let number = call.number as u32;
-        ranges.insert(number, program.check(call.arguments, verdict, kill)?);
-        ranges.entry(number + 1).or_insert(kill);
-    }
-    let mut ranges = Vec::from_iter(ranges);
-    ranges.dedup_by_key(|(_, target)| *target);
-    program.search(&ranges)?;
-    let native = program.load(offset_of!(seccomp_data, nr));
-    program.jump(BPF_JEQ, audit_arch()?, native, kill)?;
-    program.load(offset_of!(seccomp_data, arch));
-    Ok(program.0.into_iter().rev().collect())
+    program.finish(refused.chain(allowed), kill)
+}
+
+/// A filter that passes `calls` to a supervisor, and allows all others.
+pub(crate) fn compile_supervised(calls: impl Iterator<Item = Call>) -> io::Result<BpfProgram> {
+    let mut program = Program::default();
+    let [allow, notify] = [SECCOMP_RET_ALLOW, SECCOMP_RET_USER_NOTIF]
+        .map(|verdict| program.statement(BPF_RET, verdict));
+    program.finish(calls.map(|call| (call, notify)), allow)
 }
 
 /// `AUDIT_ARCH_*`: the ELF machine, with the flags for 64 bits and little-endian.
@@ -62,6 +57,28 @@ struct Label(usize);
 struct Program(Vec<sock_filter>);
 
 impl Program {
+    /// Sends each call to its verdict, and all else, another architecture included, to `other`.
+    fn finish(
+        mut self,
+        calls: impl Iterator<Item = (Call, Label)>,
+        other: Label,
+    ) -> io::Result<BpfProgram> {
+        // Each entry holds from its number up to the next entry's.
+        let mut ranges = BTreeMap::from([(0, other)]);
+        for (call, verdict) in calls {
+            let number = call.number as u32;
+            ranges.insert(number, self.check(call.arguments, verdict, other)?);
+            ranges.entry(number + 1).or_insert(other);
+        }
+        let mut ranges = Vec::from_iter(ranges);
+        ranges.dedup_by_key(|(_, target)| *target);
+        self.search(&ranges)?;
+        let native = self.load(offset_of!(seccomp_data, nr));
+        self.jump(BPF_JEQ, audit_arch()?, native, other)?;
+        self.load(offset_of!(seccomp_data, arch));
+        Ok(self.0.into_iter().rev().collect())
+    }
+
     fn push(&mut self, code: u32, k: u32, [jt, jf]: [u8; 2]) -> Label {
         let code = code as u16;
         self.0.push(sock_filter { code, jt, jf, k });
@@ -117,7 +134,6 @@ impl Program {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::syscalls::Call;
 
     const PROFILES: [Profile; 8] = [
         Profile::Passt,

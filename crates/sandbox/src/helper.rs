@@ -32,18 +32,25 @@ pub unsafe fn fork_helper(
     if let ForkResult::Parent { child } = fork_alone().step("start a helper")? {
         return Ok(Pid(child.as_raw()));
     }
-    let leave_parent = || -> io::Result<()> {
-        prctl::set_name(name)?;
-        // What the terminal sends is for the parent to act on.
-        setsid()?;
-        SigSet::empty().thread_set_mask()?;
-        // SAFETY: the caller vouches for `body`, and this function never returns in the child.
-        unsafe { close_all_but(descriptors) }?;
-        release_standard_streams(&open_null()?)?;
-        Ok(chdir("/")?)
-    };
-    let confined = (leave_parent().step("detach the helper"))
+    // SAFETY: the caller vouches for `body`, and this function never returns in the child.
+    let confined = (unsafe { leave_parent(name, descriptors) }.step("detach the helper"))
         .and_then(|()| drop_capabilities(keep))
         .and_then(|()| restrict(profile));
     exit_now(confined.map_or(1, |()| body().into()))
+}
+
+/// Gives a new child its name, and lets go of the terminal and of all but `descriptors`.
+///
+/// # Safety
+///
+/// Nothing may use or drop another descriptor afterwards.
+pub(crate) unsafe fn leave_parent(name: &CStr, descriptors: &[RawFd]) -> io::Result<()> {
+    prctl::set_name(name)?;
+    // What the terminal sends is for the parent to act on.
+    setsid()?;
+    SigSet::empty().thread_set_mask()?;
+    // SAFETY: the caller vouches for it.
+    unsafe { close_all_but(descriptors) }?;
+    release_standard_streams(&open_null()?)?;
+    Ok(chdir("/")?)
 }

@@ -27,13 +27,17 @@
 #![allow(unsafe_code)]
 #![deny(clippy::unwrap_used, clippy::expect_used, clippy::panic)]
 
+mod arguments;
 mod bpf;
+mod broker;
+mod confine;
 mod descriptors;
 mod error;
 mod heap;
 mod helper;
 mod identity;
 mod init;
+mod mounts;
 mod namespaces;
 mod pid;
 mod process;
@@ -43,6 +47,8 @@ mod scheduling;
 mod seccomp;
 mod syscalls;
 
+pub use arguments::overwrite_arguments;
+pub use confine::{Confinement, Protection};
 pub use descriptors::{close_descriptors, raise_descriptor_limit, reserve_descriptors};
 pub use error::{Error, Result};
 pub use heap::{share_heap, trim_heap};
@@ -51,7 +57,7 @@ pub use identity::{
     Identity, Keep, can_bind_low_ports, drop_capabilities, give_up_low_ports, is_namespace_admin,
     is_real_root,
 };
-pub use init::Init;
+pub use init::{Init, Launch};
 pub use namespaces::{Namespaces, become_namespace_admin, detach, join_user_namespace};
 pub use pid::Pid;
 pub use process::{

@@ -10,7 +10,7 @@ use std::ptr;
 
 use nix::errno::Errno;
 use nix::sched::{CloneFlags, unshare};
-use nix::sys::signal::Signal;
+use nix::sys::signal::{SigHandler, Signal, signal};
 use nix::sys::wait::{WaitStatus, waitpid};
 use nix::unistd::{ForkResult, fork, setsid};
 
@@ -108,6 +108,31 @@ pub(crate) fn fork_alone() -> nix::Result<ForkResult> {
     ensure_one_thread()?;
     // SAFETY: there is no other thread, so the child inherits no held lock.
     unsafe { fork() }
+}
+
+/// Like `fork`, with `clone` flags. The child gets `None`.
+pub(crate) fn fork_into(flags: CloneFlags) -> nix::Result<Option<Pid>> {
+    ensure_one_thread()?;
+    // An inherited "ignore" would discard the child's exit status.
+    // SAFETY: the default action runs no code of ours.
+    unsafe { signal(Signal::SIGCHLD, SigHandler::SigDfl) }?;
+    let flags = (flags.bits() | libc::SIGCHLD) as libc::c_ulong;
+    // SAFETY: without a new stack this is a fork, and there is no other thread
+    // whose locks the child could inherit.
+    let pid = Errno::result(unsafe { libc::syscall(libc::SYS_clone, flags, 0usize, 0, 0, 0) })?;
+    Ok((pid != 0).then_some(Pid(pid as libc::pid_t)))
+}
+
+/// Runs `job` in a child made with `flags`, and waits for it. Only its `errno` comes back.
+pub(crate) fn in_child(flags: CloneFlags, job: impl FnOnce() -> io::Result<()>) -> io::Result<()> {
+    let Some(child) = fork_into(flags)? else {
+        exit_now(job().map_or_else(|error| error.raw_os_error().unwrap_or(libc::EIO), |()| 0))
+    };
+    match waitpid(nix::unistd::Pid::from_raw(child.0), None)? {
+        WaitStatus::Exited(_, 0) => Ok(()),
+        WaitStatus::Exited(_, code) => Err(io::Error::from_raw_os_error(code)),
+        _ => Err(Errno::EINTR.into()),
+    }
 }
 
 pub(crate) fn ensure_one_thread() -> nix::Result<()> {

@@ -1,4 +1,7 @@
 //! The system calls that each kind of process may make, and why.
+//!
+//! A C library may serve one function with any call of a family, and a new version may choose
+//! another: musl 1.2.6 writes at an offset with `pwritev2`. So whole families are listed.
 
 use libc::*;
 
@@ -27,13 +30,13 @@ pub enum Profile {
 impl Profile {
     pub(crate) fn allowed(self) -> impl Iterator<Item = &'static Call> {
         let groups: &[&[Call]] = match self {
-            Self::Passt => &[RUNTIME, SERVICE],
-            Self::VhostUser => &[RUNTIME, SERVICE, GUEST_MEMORY],
-            Self::Pasta => &[RUNTIME, SERVICE, NAMESPACE],
-            Self::Follower => &[RUNTIME, FOLLOWER],
+            Self::Passt => &[RUNTIME, SERVICE, EPOLL, FILE_OFFSETS],
+            Self::VhostUser => &[RUNTIME, SERVICE, EPOLL, FILE_OFFSETS, STAT, GUEST_MEMORY],
+            Self::Pasta => &[RUNTIME, SERVICE, EPOLL, FILE_OFFSETS, NAMESPACE],
+            Self::Follower => &[RUNTIME, FOLLOWER, EPOLL, READ_FILES, STAT],
             Self::Repair => &[RUNTIME, REPAIR],
-            Self::MovingFollower => &[RUNTIME, FOLLOWER, MOVING],
-            Self::Init => &[RUNTIME, INIT],
+            Self::MovingFollower => &[RUNTIME, FOLLOWER, EPOLL, READ_FILES, STAT, MOVING],
+            Self::Init => &[RUNTIME, INIT, FILE_OFFSETS, READ_FILES, STAT],
             Self::Binder => &[RUNTIME, BINDER],
         };
         groups.iter().copied().flatten()
@@ -46,6 +49,7 @@ impl Profile {
     }
 }
 
+#[derive(Clone, Copy)]
 pub(crate) struct Call {
     pub(crate) number: c_long,
     pub(crate) arguments: Arguments,
@@ -59,12 +63,12 @@ pub(crate) enum Arguments {
     Without { index: u8, bits: u32 },
 }
 
-const fn any(number: c_long) -> Call {
+pub(crate) const fn any(number: c_long) -> Call {
     let arguments = Arguments::Any;
     Call { number, arguments }
 }
 
-const fn one_of(number: c_long, index: u8, values: &'static [u32]) -> Call {
+pub(crate) const fn one_of(number: c_long, index: u8, values: &'static [u32]) -> Call {
     let arguments = Arguments::OneOf { index, values };
     Call { number, arguments }
 }
@@ -84,8 +88,7 @@ const FCNTLS: &[u32] = &[
     // Taking turns with other writers of a log.
     F_OFD_SETLK as u32,
     // musl repeats `O_CLOEXEC` with this.
-    #[cfg(target_env = "musl")]
-    (F_SETFD as u32),
+    F_SETFD as u32,
 ];
 const IOCTLS: &[u32] = &[
     FIONBIO as u32,
@@ -107,7 +110,11 @@ const RUNTIME: &[Call] = &[
     any(SYS_madvise),
     // Descriptors that are open already.
     any(SYS_read),
+    any(SYS_readv),
+    any(SYS_preadv2),
     any(SYS_write),
+    any(SYS_writev),
+    any(SYS_pwritev2),
     any(SYS_close),
     one_of(SYS_fcntl, 1, FCNTLS),
     // Waiting, and resuming a wait after SIGSTOP.
@@ -117,13 +124,13 @@ const RUNTIME: &[Call] = &[
     any(SYS_restart_syscall),
     // The time, where the vDSO cannot tell it.
     any(SYS_clock_gettime),
+    any(SYS_gettimeofday),
     // Keys for hash tables and sequence numbers.
     any(SYS_getrandom),
     // Locks, and the thread's number in the standard library's messages.
     any(SYS_futex),
     any(SYS_gettid),
-    // musl blocks signals while it changes the keys of thread-local values.
-    #[cfg(target_env = "musl")]
+    // C libraries block signals while a thread ends, or the keys of its values change.
     any(SYS_rt_sigprocmask),
     // Exiting: the standard library first removes its stack overflow handler.
     any(SYS_sigaltstack),
@@ -145,19 +152,15 @@ const OPTIONAL: &[Call] = &[
 
 /// What the engine and its main loop need, on any link.
 const SERVICE: &[Call] = &[
-    // The event loop, and polling briefly before it sleeps.
-    any(SYS_epoll_ctl),
-    #[cfg(target_arch = "x86_64")]
-    any(SYS_epoll_wait),
-    any(SYS_epoll_pwait),
+    // Polling briefly before the event loop sleeps, and batching.
     any(SYS_sched_yield),
     any(SYS_clock_nanosleep),
-    #[cfg(target_env = "musl")]
     any(SYS_nanosleep),
     // A socket for each flow and forwarded port. No new Unix, netlink or packet sockets.
     one_of(SYS_socket, 0, IP),
     any(SYS_bind),
     any(SYS_listen),
+    any(SYS_accept),
     any(SYS_accept4),
     any(SYS_connect),
     any(SYS_shutdown),
@@ -167,37 +170,70 @@ const SERVICE: &[Call] = &[
     // Non-blocking mode, and the lengths of a socket's queues.
     one_of(SYS_ioctl, 1, IOCTLS),
     // Traffic, netlink, the control socket and syslog.
-    any(SYS_writev),
     any(SYS_recvfrom),
     any(SYS_recvmsg),
     any(SYS_recvmmsg),
     any(SYS_sendto),
     any(SYS_sendmsg),
-    // Making room in the log file, and cutting a partial record off the capture.
-    any(SYS_pread64),
-    any(SYS_pwrite64),
-    any(SYS_lseek),
-    any(SYS_ftruncate),
+    any(SYS_sendmmsg),
     // Reading our own limit on descriptors, to keep the last free and say how many are missing.
     one_of(SYS_prlimit64, 0, &[0]),
+    any(SYS_getrlimit),
     // Releasing the standard streams when ready.
     any(SYS_dup3),
-    #[cfg(all(target_env = "musl", target_arch = "x86_64"))]
+    #[cfg(target_arch = "x86_64")]
     any(SYS_dup2),
     // Letting a thread end.
-    any(SYS_rt_sigprocmask),
     any(SYS_exit),
     // Collecting the helper, and the command's status.
     any(SYS_wait4),
+    any(SYS_waitid),
+];
+
+/// Waiting for many descriptors.
+const EPOLL: &[Call] = &[
+    any(SYS_epoll_ctl),
+    #[cfg(target_arch = "x86_64")]
+    any(SYS_epoll_wait),
+    any(SYS_epoll_pwait),
+    any(SYS_epoll_pwait2),
+];
+
+/// Rewriting files that are open: the logs, the capture, and a command's files in `/etc`.
+const FILE_OFFSETS: &[Call] = &[
+    any(SYS_pread64),
+    any(SYS_preadv),
+    any(SYS_pwrite64),
+    any(SYS_pwritev),
+    any(SYS_lseek),
+    any(SYS_ftruncate),
+];
+
+/// A file's kind and size, and the page size of guest memory.
+const STAT: &[Call] = &[
+    any(SYS_fstat),
+    any(SYS_newfstatat),
+    any(SYS_statx),
+    #[cfg(target_arch = "x86_64")]
+    any(SYS_stat),
+    #[cfg(target_arch = "x86_64")]
+    any(SYS_lstat),
+];
+
+/// Reading, never writing, files and the links that lead to them.
+const READ_FILES: &[Call] = &[
+    without(SYS_openat, 2, WRITING),
+    #[cfg(target_arch = "x86_64")]
+    without(SYS_open, 1, WRITING),
+    #[cfg(target_arch = "x86_64")]
+    any(SYS_readlink),
+    any(SYS_readlinkat),
+    any(SYS_lseek),
 ];
 
 /// What a vhost-user back end adds.
 const GUEST_MEMORY: &[Call] = &[
-    // The size and page size of the files that hold guest memory.
-    any(SYS_fstat),
-    any(SYS_newfstatat),
-    any(SYS_statx),
-    // Surviving SIGBUS when such a file shrinks.
+    // Surviving SIGBUS when a file that holds guest memory shrinks.
     any(SYS_rt_sigaction),
     any(SYS_rt_sigreturn),
 ];
@@ -205,41 +241,31 @@ const GUEST_MEMORY: &[Call] = &[
 /// What pasta adds.
 const NAMESPACE: &[Call] = &[
     // The loopback bypass.
+    #[cfg(target_arch = "x86_64")]
+    any(SYS_pipe),
     any(SYS_pipe2),
     any(SYS_splice),
     // Whether the namespace's file still exists, where nothing can notify us.
+    #[cfg(target_arch = "x86_64")]
+    any(SYS_access),
     any(SYS_faccessat),
     any(SYS_faccessat2),
 ];
 
 /// What the follower of `resolv.conf` adds.
 const FOLLOWER: &[Call] = &[
-    // Reading, never writing, the file and the links that lead to it.
-    without(SYS_openat, 2, WRITING),
-    #[cfg(target_arch = "x86_64")]
-    without(SYS_open, 1, WRITING),
-    #[cfg(target_arch = "x86_64")]
-    any(SYS_readlink),
-    any(SYS_readlinkat),
-    any(SYS_fstat),
-    any(SYS_newfstatat),
-    any(SYS_statx),
-    #[cfg(all(target_env = "musl", target_arch = "x86_64"))]
-    any(SYS_stat),
-    #[cfg(all(target_env = "musl", target_arch = "x86_64"))]
-    any(SYS_lstat),
-    any(SYS_lseek),
     // Learning of changes.
+    #[cfg(target_arch = "x86_64")]
+    any(SYS_inotify_init),
     any(SYS_inotify_init1),
     any(SYS_inotify_add_watch),
     any(SYS_inotify_rm_watch),
-    any(SYS_epoll_create1),
-    any(SYS_epoll_ctl),
     #[cfg(target_arch = "x86_64")]
-    any(SYS_epoll_wait),
-    any(SYS_epoll_pwait),
+    any(SYS_epoll_create),
+    any(SYS_epoll_create1),
     // Passing them on.
     any(SYS_sendto),
+    any(SYS_sendmsg),
 ];
 
 /// What the follower adds until it has joined the daemon's control group, or given up.
@@ -261,23 +287,22 @@ const MOVING: &[Call] = &[
 const INIT: &[Call] = &[
     // Taking requests, passing signals on, and collecting children.
     any(SYS_recvfrom),
+    any(SYS_recvmsg),
     any(SYS_getpgid),
     any(SYS_kill),
     any(SYS_wait4),
-    // Keeping the command's resolv.conf current, and in place.
-    any(SYS_pwrite64),
-    any(SYS_ftruncate),
-    without(SYS_openat, 2, WRITING),
-    #[cfg(target_arch = "x86_64")]
-    without(SYS_open, 1, WRITING),
-    #[cfg(target_arch = "x86_64")]
-    any(SYS_readlink),
-    any(SYS_readlinkat),
+    any(SYS_waitid),
+    // Keeping the command's files in /etc in place.
     one_of(SYS_mount, 3, &[MS_BIND as u32]),
 ];
 
 /// What the helper that binds low ports adds.
-const BINDER: &[Call] = &[any(SYS_recvmsg), any(SYS_bind), any(SYS_sendto)];
+const BINDER: &[Call] = &[
+    any(SYS_recvmsg),
+    any(SYS_bind),
+    any(SYS_sendto),
+    any(SYS_sendmsg),
+];
 
 /// What passt-repair adds.
 const REPAIR: &[Call] = &[
@@ -285,4 +310,5 @@ const REPAIR: &[Call] = &[
     any(SYS_recvmsg),
     one_of(SYS_setsockopt, 2, &[TCP_REPAIR as u32]),
     any(SYS_sendto),
+    any(SYS_sendmsg),
 ];

@@ -42,6 +42,10 @@ const CASES: &[Case] = &[
         false,
     ),
     (Profile::Repair, opening_fails, true),
+    (Profile::Passt, use_each_form_of_file_io, true),
+    (Profile::VhostUser, use_each_form_of_file_io, true),
+    (Profile::Pasta, use_each_form_of_file_io, true),
+    (Profile::Init, use_each_form_of_file_io, true),
     (
         Profile::Passt,
         || drop(thread::available_parallelism()),
@@ -54,6 +58,26 @@ const CASES: &[Case] = &[
         false,
     ),
 ];
+
+/// A C library may choose any of these for `pread`, `pwrite` or a stream.
+fn use_each_form_of_file_io() {
+    use libc::*;
+    let reads = [SYS_read, SYS_readv, SYS_pread64, SYS_preadv, SYS_preadv2];
+    let writes = [
+        SYS_write,
+        SYS_writev,
+        SYS_pwrite64,
+        SYS_pwritev,
+        SYS_pwritev2,
+    ];
+    for call in reads.into_iter().chain(writes) {
+        // SAFETY: without a descriptor, the call touches no memory.
+        #[allow(unsafe_code)]
+        let outcome = unsafe { syscall(call, -1, 0usize, 0usize, 0usize, 0usize, 0usize) };
+        let error = std::io::Error::last_os_error().raw_os_error();
+        assert_eq!((outcome, error), (-1, Some(EBADF)), "call {call}");
+    }
+}
 
 fn opening_fails() {
     let error = File::open("/dev/null").unwrap_err();

@@ -38,7 +38,8 @@ const SOCK_DIAG: Refusal = (
     ],
 );
 const IPV6: Refusal = (libc::SYS_socket, &[(0, ALL, libc::AF_INET6 as u32)]);
-const NEWER_CALLS: [Refusal; 4] = [
+const NEWER_CALLS: [Refusal; 5] = [
+    (libc::SYS_landlock_create_ruleset, &[]),
     (libc::SYS_pidfd_open, &[]),
     (libc::SYS_clone3, &[]),
     (libc::SYS_faccessat2, &[]),

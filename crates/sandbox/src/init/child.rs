@@ -1,11 +1,8 @@
 //! The init process itself.
 
-use std::ffi::OsStr;
-use std::fs::{self, File};
 use std::os::fd::{AsFd, AsRawFd, OwnedFd};
-use std::os::unix::fs::FileExt;
 use std::os::unix::process::ExitStatusExt;
-use std::{io, iter, process};
+use std::{io, iter};
 
 use nix::errno::Errno;
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
@@ -15,29 +12,30 @@ use nix::sys::signalfd::{SfdFlags, SignalFd};
 use nix::sys::socket::{MsgFlags, recv};
 use nix::unistd::{self, ForkResult, getpgid};
 
-use super::resolv_conf::{OwnResolvConf, hide_name_services};
-use super::{exec, prepare, request};
+use super::etc::Etc;
+use super::namespaces::{exec, prepare};
+use super::{Launch, request};
+use crate::confine::{Confinement, ProtectedPaths};
 use crate::error::{Error, Result, Step};
 use crate::process::{exit_now, fork_alone, reap};
-use crate::{Keep, Profile, drop_capabilities, restrict};
+use crate::{Keep, Profile, drop_capabilities, overwrite_arguments, restrict};
 
 /// The longest `resolv.conf` that we read, and some.
 const MAX_MESSAGE: usize = 80 << 10;
 /// As in shells, added to the number of the signal that killed a command.
 const KILLED: i32 = 128;
-/// Milliseconds between looks at `resolv.conf`: no event tells that the host has renamed it.
+/// Milliseconds between looks at the host's files: a write through another path raises no event.
 const CHECK_INTERVAL: u16 = 1000;
 
-pub(super) fn run(
-    program: process::Command,
-    hostname: &OsStr,
-    channel: OwnedFd,
-    report: fn(&Error),
-) -> ! {
+/// `broker` leads to the helper that makes a confined command's mounts.
+pub(super) fn run(launch: Launch, channel: OwnedFd, broker: Option<OwnedFd>) -> ! {
+    let report = launch.report;
     let supervise = || -> Result<i32> {
-        let resolv_conf = await_release(&channel, report);
-        prepare(hostname, report);
-        Supervisor::start(program, resolv_conf, report)?.run(&channel)
+        let resolv_conf = await_release(&channel);
+        let mut supervisor = Supervisor::start(launch, resolv_conf.as_deref(), broker)?;
+        let status = supervisor.run(&channel)?;
+        supervisor.report_displaced_files(report);
+        Ok(status)
     };
     exit_now(supervise().inspect_err(report).unwrap_or(1))
 }
@@ -51,37 +49,28 @@ fn receive(channel: &OwnedFd) -> (u8, Vec<u8>) {
     }
 }
 
-fn await_release(channel: &OwnedFd, report: fn(&Error)) -> Option<OwnResolvConf> {
+/// Returns the contents of the command's `resolv.conf`, if it is to have its own.
+fn await_release(channel: &OwnedFd) -> Option<Vec<u8>> {
     let mut resolv_conf = None;
     loop {
         match receive(channel) {
             (request::RELEASE, _) => return resolv_conf,
-            (request::RESOLV_CONF, contents) => match &mut resolv_conf {
-                None => resolv_conf = OwnResolvConf::mount(&contents).inspect_err(report).ok(),
-                Some(file) => file.set(&contents),
-            },
-            (request::HIDE_NAME_SERVICES, _) => _ = hide_name_services().inspect_err(report),
+            (request::RESOLV_CONF, contents) => resolv_conf = Some(contents),
             _ => {}
         }
     }
 }
 
-/// Blanks our copy of the parent's arguments, which may hold a password and which any process
-/// in the namespace can read. It also keeps `pkill -f pasta` from matching us.
-fn hide_arguments() -> io::Result<()> {
-    /// The place of `arg_start` among the fields that follow the name; `arg_end` is next.
-    const ARG_START: usize = 45;
-    prctl::set_name(c"init")?;
-    let stat = fs::read_to_string("/proc/self/stat")?;
-    let fields = stat.rsplit(") ").next().unwrap_or_default().split(' ');
-    let mut bounds = fields.skip(ARG_START).map(str::parse::<u64>);
-    let (Some(Ok(start)), Some(Ok(end))) = (bounds.next(), bounds.next()) else {
-        return Err(io::ErrorKind::InvalidData.into());
-    };
-    let mut blank = b"init".to_vec();
-    blank.resize(end.saturating_sub(start) as usize, 0);
-    let memory = File::options().write(true).open("/proc/self/mem")?;
-    memory.write_all_at(&blank, start)
+/// Blanks our copy of the parent's arguments, so that `pkill -f pasta` does not match us.
+fn rename_to_init() -> Result<()> {
+    prctl::set_name(c"init").step("change our name")?;
+    overwrite_arguments(|arguments| {
+        let name = b"init".iter().chain(iter::repeat(&0));
+        arguments
+            .iter_mut()
+            .zip(name)
+            .for_each(|(old, new)| *old = *new);
+    })
 }
 
 struct Supervisor {
@@ -89,40 +78,60 @@ struct Supervisor {
     signals: SignalFd,
     /// The keyboard's signals that came to us, and that our parent has yet to pass on.
     sent_to_group: SigSet,
-    resolv_conf: Option<OwnResolvConf>,
+    etc: Option<Etc>,
+    protected: Option<ProtectedPaths>,
 }
 
 impl Supervisor {
     /// Starts the command, and gives up all that supervising it does not need.
-    fn start(
-        program: process::Command,
-        resolv_conf: Option<OwnResolvConf>,
-        report: fn(&Error),
-    ) -> Result<Self> {
-        let _ = hide_arguments()
-            .step("hide our arguments")
-            .inspect_err(report);
-        prctl::set_dumpable(false).step("forbid tracing")?;
-        let taken = Signal::SIGCHLD | Signal::SIGINT | Signal::SIGQUIT;
+    fn start(launch: Launch, resolv_conf: Option<&[u8]>, broker: Option<OwnedFd>) -> Result<Self> {
+        let Launch {
+            program,
+            hostname,
+            own_user,
+            confinement,
+            report,
+        } = launch;
+        prepare(&hostname, report);
+        let protected = confinement.as_ref().map(Confinement::mount).transpose()?;
+        let taken = Signal::SIGCHLD | Signal::SIGINT | Signal::SIGQUIT | Signal::SIGIO;
         let callers_mask = (taken.thread_swap_mask(SigmaskHow::SIG_BLOCK)).step("block signals")?;
         let flags = SfdFlags::SFD_NONBLOCK | SfdFlags::SFD_CLOEXEC;
         let signals = SignalFd::with_flags(&taken, flags).step("receive signals")?;
+        let etc = Etc::mount(resolv_conf, &hostname, report);
+        let _ = rename_to_init().inspect_err(report);
+        prctl::set_dumpable(false).step("forbid tracing")?;
         let ForkResult::Parent { child } = fork_alone().step("start the command")? else {
             callers_mask.thread_set_mask().step("unblock signals")?;
+            if let Some(confinement) = &confinement {
+                confinement.enter(own_user, broker.as_ref())?;
+            }
             exec(program, report)
         };
-        drop_capabilities(resolv_conf.as_ref().map_or(Keep::Nothing, |_| Keep::Mounts))?;
+        drop(broker);
+        drop_capabilities(Keep::Mounts)?;
         restrict(Profile::Init)?;
         Ok(Self {
             command: child,
             signals,
             sent_to_group: SigSet::empty(),
-            resolv_conf,
+            etc,
+            protected,
         })
     }
 
+    fn report_displaced_files(&self, report: fn(&Error)) {
+        for path in self.protected.iter().flat_map(ProtectedPaths::displaced) {
+            let cause = "it was renamed, replaced or removed while the command ran";
+            let failure = Err::<(), _>(io::Error::other(cause));
+            let _ = failure
+                .step(format!("vouch for {path:?}"))
+                .inspect_err(report);
+        }
+    }
+
     /// Returns the status to exit with.
-    fn run(mut self, channel: &OwnedFd) -> Result<i32> {
+    fn run(&mut self, channel: &OwnedFd) -> Result<i32> {
         loop {
             let has_message = self.wait(channel).step("wait for the command")?;
             self.take_signals();
@@ -132,8 +141,8 @@ impl Supervisor {
             if has_message {
                 self.serve(channel);
             }
-            if let Some(file) = &mut self.resolv_conf {
-                file.keep_in_place();
+            if let Some(etc) = &mut self.etc {
+                etc.refresh();
             }
         }
     }
@@ -143,8 +152,8 @@ impl Supervisor {
         let readable = [channel.as_fd(), self.signals.as_fd()];
         let mut fds = Vec::from(readable.map(|fd| PollFd::new(fd, PollFlags::POLLIN)));
         let mut timeout = PollTimeout::NONE;
-        if let Some(file) = &self.resolv_conf {
-            fds.push(PollFd::new(file.mount_table(), PollFlags::POLLPRI));
+        if let Some(etc) = &self.etc {
+            fds.push(PollFd::new(etc.mount_table(), PollFlags::POLLPRI));
             timeout = CHECK_INTERVAL.into();
         }
         match poll(&mut fds, timeout) {
@@ -172,9 +181,9 @@ impl Supervisor {
 
     fn serve(&mut self, channel: &OwnedFd) {
         let (request, body) = receive(channel);
-        match (request, &body[..], &mut self.resolv_conf) {
+        match (request, &body[..], &self.etc) {
             (request::SIGNAL, &[number], _) => self.pass_on(number),
-            (request::RESOLV_CONF, contents, Some(file)) => file.set(contents),
+            (request::RESOLV_CONF, contents, Some(etc)) => etc.set_resolv_conf(contents),
             _ => {}
         }
     }

@@ -7,19 +7,21 @@
 //! however we end.
 
 mod child;
+mod etc;
 mod namespaces;
-mod resolv_conf;
+mod own_file;
 
-use std::ffi::OsStr;
+use std::ffi::OsString;
 use std::os::fd::{AsRawFd, OwnedFd};
 use std::process;
 
 use nix::sys::signal::Signal;
 use nix::sys::socket::{AddressFamily, MsgFlags, SockFlag, SockType, send, socketpair};
+use nix::unistd::geteuid;
 
-pub(crate) use self::namespaces::{exec, fork_into_namespaces, prepare};
-use crate::Pid;
+use self::namespaces::fork_into_namespaces;
 use crate::error::{Error, Result, Step};
+use crate::{Confinement, Pid, broker};
 
 /// The first byte of each message to init.
 mod request {
@@ -28,7 +30,31 @@ mod request {
     pub(super) const SIGNAL: u8 = 1;
     /// The file's contents follow.
     pub(super) const RESOLV_CONF: u8 = 2;
-    pub(super) const HIDE_NAME_SERVICES: u8 = 3;
+}
+
+/// A command, and how it is to run.
+#[derive(Debug)]
+pub struct Launch {
+    /// If this cannot be run or confined, the status is 1.
+    pub program: process::Command,
+    /// It is also added to the command's `/etc/hosts`.
+    pub hostname: OsString,
+    /// Whether the namespaces belong to a new user namespace, in which we are root.
+    pub own_user: bool,
+    /// What it is kept from.
+    pub confinement: Option<Confinement>,
+    /// Takes what goes wrong in the new process, where only the standard streams are open.
+    pub report: fn(&Error),
+}
+
+pub(crate) fn channel() -> Result<(OwnedFd, OwnedFd)> {
+    socketpair(
+        AddressFamily::Unix,
+        SockType::SeqPacket,
+        None,
+        SockFlag::SOCK_CLOEXEC,
+    )
+    .step("make a socket pair")
 }
 
 /// The first process of new PID, network, mount, IPC and UTS namespaces.
@@ -44,27 +70,24 @@ pub struct Init {
 impl Init {
     /// Creates the namespaces and the process. The caller must have one thread.
     ///
-    /// With `own_user`, they belong to a new user namespace in which we are root.
-    /// The process passes what goes wrong to `report`, with only the standard streams
-    /// open. If it cannot run `program`, it exits with status 1.
-    ///
     /// # Safety
     ///
     /// In the new process, `program` and `report` must use no descriptor but the standard streams.
-    pub unsafe fn hold(
-        program: process::Command,
-        hostname: &OsStr,
-        own_user: bool,
-        report: fn(&Error),
-    ) -> Result<Self> {
-        let flags = SockFlag::SOCK_CLOEXEC;
-        let (channel, childs_end) =
-            socketpair(AddressFamily::Unix, SockType::SeqPacket, None, flags)
-                .step("make a socket pair")?;
-        // SAFETY: the child uses only its end, and the caller vouches for the rest.
-        match unsafe { fork_into_namespaces(own_user, childs_end.as_raw_fd()) }? {
+    pub unsafe fn hold(launch: Launch) -> Result<Self> {
+        let needs_broker = launch
+            .confinement
+            .as_ref()
+            .is_some_and(Confinement::uses_landlock);
+        let shares_our_root = !launch.own_user && geteuid().is_root();
+        let broker = needs_broker
+            .then(|| broker::start(shares_our_root))
+            .transpose()?;
+        let (channel, childs_end) = channel()?;
+        let kept = Vec::from_iter(broker.iter().chain([&childs_end]).map(AsRawFd::as_raw_fd));
+        // SAFETY: the child uses only those, and the caller vouches for the rest.
+        match unsafe { fork_into_namespaces(launch.own_user, &kept) }? {
             Some(pid) => Ok(Self { pid, channel }),
-            None => child::run(program, hostname, childs_end, report),
+            None => child::run(launch, childs_end, broker),
         }
     }
 
@@ -79,13 +102,6 @@ impl Init {
     pub fn set_resolv_conf(&self, contents: &str) -> Result<()> {
         self.send(request::RESOLV_CONF, contents.as_bytes())
             .step("give the command its resolv.conf")
-    }
-
-    /// Covers the sockets of systemd-resolved and nscd, by which the C library would look
-    /// names up without using the network. Call it before [`release`](Self::release).
-    pub fn hide_name_services(&self) -> Result<()> {
-        self.send(request::HIDE_NAME_SERVICES, &[])
-            .step("hide the host's name services")
     }
 
     /// Starts the command.

@@ -5,15 +5,13 @@ use std::os::fd::RawFd;
 use std::os::unix::process::CommandExt;
 use std::{fs, io, process};
 
-use nix::errno::Errno;
 use nix::mount::{MsFlags, mount};
 use nix::sched::CloneFlags;
-use nix::sys::signal::{SigHandler, Signal, signal};
 use nix::unistd::sethostname;
 
 use crate::descriptors::close_all_but;
 use crate::error::{Error, Result, Step};
-use crate::process::{ensure_one_thread, exit_now};
+use crate::process::{exit_now, fork_into};
 use crate::root::{NONE, stop_propagation};
 use crate::{Identity, Pid};
 
@@ -22,7 +20,7 @@ use crate::{Identity, Pid};
 /// # Safety
 ///
 /// The child must neither use nor drop any descriptor but the standard streams and `keep`.
-pub(crate) unsafe fn fork_into_namespaces(own_user: bool, keep: RawFd) -> Result<Option<Pid>> {
+pub(crate) unsafe fn fork_into_namespaces(own_user: bool, keep: &[RawFd]) -> Result<Option<Pid>> {
     let mut flags = CloneFlags::CLONE_NEWPID
         | CloneFlags::CLONE_NEWNET
         | CloneFlags::CLONE_NEWNS
@@ -37,21 +35,9 @@ pub(crate) unsafe fn fork_into_namespaces(own_user: bool, keep: RawFd) -> Result
         Some(_) => {}
         // What root opened for us is not for a process that its new user can trace.
         // SAFETY: the caller vouches for it.
-        None => unsafe { close_all_but(&[keep]) }.unwrap_or_else(|_| exit_now(1)),
+        None => unsafe { close_all_but(keep) }.unwrap_or_else(|_| exit_now(1)),
     }
     Ok(child)
-}
-
-fn fork_into(namespaces: CloneFlags) -> nix::Result<Option<Pid>> {
-    ensure_one_thread()?;
-    // An inherited "ignore" would discard the child's exit status.
-    // SAFETY: the default action runs no code of ours.
-    unsafe { signal(Signal::SIGCHLD, SigHandler::SigDfl) }?;
-    let flags = (namespaces.bits() | libc::SIGCHLD) as libc::c_ulong;
-    // SAFETY: without a new stack this is a fork, and there is no other thread
-    // whose locks the child could inherit.
-    let pid = Errno::result(unsafe { libc::syscall(libc::SYS_clone, flags, 0usize, 0, 0, 0) })?;
-    Ok((pid != 0).then_some(Pid(pid as libc::pid_t)))
 }
 
 fn map_to_root(pid: Pid) -> io::Result<()> {

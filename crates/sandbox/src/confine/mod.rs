@@ -1,0 +1,117 @@
+//! Keeping a command from the ways around its network's rules: the Unix sockets of other
+//! processes, and the files that hold those rules, their record and a proxy's password.
+//!
+//! Files are covered by mounts, which are then locked against a command that is root of its
+//! namespaces. Sockets are closed by Landlock, or where that cannot be had by mounts too.
+
+mod files;
+mod landlock;
+mod lock;
+mod sockets;
+
+use std::os::fd::OwnedFd;
+use std::path::{Path, PathBuf};
+use std::{env, fs, io};
+
+use caps::{CapSet, Capability};
+use nix::mount::MsFlags;
+
+use self::files::ProtectedFile;
+pub(crate) use self::files::ProtectedPaths;
+pub use self::files::Protection;
+use self::sockets::OutsideSockets;
+use crate::broker;
+use crate::error::{Result, Step};
+use crate::mounts::MountTable;
+use crate::root::stop_propagation;
+
+/// What a command is kept from.
+#[derive(Debug)]
+pub struct Confinement {
+    mounts: MountTable,
+    files: Vec<ProtectedFile>,
+    allowed_sockets: Vec<PathBuf>,
+    /// What mounts must cover, where Landlock cannot be used.
+    sockets_to_cover: Option<OutsideSockets>,
+}
+
+impl Confinement {
+    /// Closes every Unix socket but those at or below `allowed_sockets`, which must exist.
+    ///
+    /// The caller must have one thread, and be in the host's network namespace.
+    pub fn new<'a>(allowed_sockets: impl IntoIterator<Item = &'a Path>) -> Result<Self> {
+        let find = |path: &Path| {
+            let advice = "Start its server first, or name the folder in which it will appear";
+            fs::canonicalize(path)
+                .step(format!("allow the Unix socket {path:?}"))
+                .map_err(|error| error.advise(&[libc::ENOENT], advice))
+        };
+        let allowed_sockets = allowed_sockets
+            .into_iter()
+            .map(find)
+            .collect::<Result<Vec<_>>>()?;
+        let mounts = MountTable::read().step("read the mount table")?;
+        let has_landlock = landlock::can_close_sockets() && broker::is_available();
+        Ok(Self {
+            sockets_to_cover: (!has_landlock)
+                .then(|| OutsideSockets::find(&mounts, &allowed_sockets)),
+            mounts,
+            files: Vec::new(),
+            allowed_sockets,
+        })
+    }
+
+    /// Adds a file. What has no name, such as a pipe that was inherited, is left as it is.
+    pub fn protect(&mut self, path: &Path, protection: Protection) -> Result<()> {
+        let file = ProtectedFile::find(path, protection, &self.mounts);
+        self.files
+            .extend(file.step(format!("keep {path:?} from the command"))?);
+        Ok(())
+    }
+
+    /// The files that have `protection`.
+    pub fn files(&self, protection: Protection) -> impl Iterator<Item = &Path> {
+        self.files
+            .iter()
+            .filter(move |file| file.protection() == protection)
+            .map(ProtectedFile::path)
+    }
+
+    /// Whether Landlock is used, which also closes every socket that is made later.
+    pub fn uses_landlock(&self) -> bool {
+        self.sockets_to_cover.is_none()
+    }
+
+    /// Makes and locks the mounts, in the command's mount namespace.
+    pub(crate) fn mount(&self) -> Result<ProtectedPaths> {
+        stop_propagation(MsFlags::MS_SLAVE)?;
+        let directory = env::current_dir();
+        // Covers come first, so that the copies of folders which are mounted next have them too.
+        for file in &self.files {
+            file.cover()
+                .step(format!("keep {:?} from the command", file.path()))?;
+        }
+        if let Some(sockets) = &self.sockets_to_cover {
+            sockets.cover()?;
+        }
+        files::pin_ways_to(&self.files)?;
+        // Otherwise a relative path would be on another mount than the absolute one.
+        let _ = directory.and_then(env::set_current_dir);
+        lock::lock_mounts()?;
+        ProtectedPaths::open(&self.files).step("watch the protected files")
+    }
+
+    /// Restricts the process that is about to become the command. `broker` leads to its broker.
+    pub(crate) fn enter(&self, own_user: bool, broker: Option<&OwnedFd>) -> Result<()> {
+        // In our own user namespace, this capability would open our memory and descriptors.
+        if !own_user {
+            caps::drop(None, CapSet::Bounding, Capability::CAP_SYS_PTRACE)
+                .map_err(io::Error::other)
+                .step("keep the command from tracing us")?;
+        }
+        let Some(broker) = broker else { return Ok(()) };
+        landlock::close_sockets_but(&self.allowed_sockets)
+            .step("close Unix sockets with Landlock")?;
+        broker::attach(broker).policed_step("pass the command's mounts to their helper")
+    }
+}
