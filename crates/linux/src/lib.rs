@@ -1,5 +1,8 @@
 //! Safe wrappers for the Linux calls that user-mode networking needs.
 //!
+//! It is internal to passt and pasta, and may change in any release. Its event loop is supported
+//! as `passt-tap` exports it.
+//!
 //! nix covers most system calls. This crate adds those that it lacks, or that
 //! it cannot make without allocating. They take [`Span`] and [`SpanMut`], so
 //! that safe code can pass memory shared with a guest to the kernel.

@@ -9,12 +9,13 @@ use passt_inany::Family;
 use passt_linux::{
     Interest, Watcher, open_tap, open_tap_queue, release_pages, set_tap_offloads, write_spans,
 };
+use passt_wire::{MAX_FRAME, MIN_FRAME, VirtioNetHeader};
 use zerocopy::{FromBytes, IntoBytes};
 
 use crate::big_tcp::{BigTcp, MAX_BIG_FRAME};
 use crate::layout::fill_frames;
-use crate::{Batch, Burst, Bytes, Full, Link, LinkEvent, MAX_FRAME, MIN_FRAME, Offload, Offloads};
-use crate::{Shape, Sink, Span, VirtioNetHeader};
+use crate::{Batch, Burst, Bytes, Full, Link, LinkEvent, Offload, Offloads};
+use crate::{Shape, Sink, Span};
 
 /// The longest read: a header, and an Ethernet frame around the largest IPv6 packet.
 const MAX_READ: usize = VirtioNetHeader::LEN + 18 + 40 + 65535;

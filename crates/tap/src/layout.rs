@@ -1,8 +1,9 @@
 //! Laying out a burst in a link's own buffer.
 
 use arrayvec::ArrayVec;
+use passt_wire::{MAX_ROOM_SPANS, MIN_FRAME};
 
-use crate::{Burst, Bytes, Full, MAX_ROOM_SPANS, MIN_FRAME, Offload, Shape, SpanMut};
+use crate::{Burst, Bytes, Full, Offload, Shape, SpanMut};
 
 /// Fills `buffer` with as many of a burst's frames as fit, back to back.
 ///

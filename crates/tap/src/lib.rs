@@ -5,7 +5,7 @@
 //! A [`Link`] carries frames to and from one guest, over descriptors that its owner's
 //! event loop watches. It copies no payload: from the guest it shows a [`Batch`] of
 //! frames where they lie, and to the guest it lends its buffers to a [`Burst`].
-//! The frames are those of [`passt_wire`], whose types are also exported here.
+//! The frames are those of [`passt_wire`], which also parses and builds them.
 //!
 //! Two links are here: [`TapLink`] and [`StreamLink`]. A [`Capture`] records any link.
 //!
@@ -13,10 +13,10 @@
 //! use std::io::Read;
 //! use std::os::unix::net::UnixStream;
 //!
-//! use passt_tap::{Bytes, Link, Offload, Sink, Span, StreamLink, Vmm};
+//! use passt_tap::{Bytes, Link, Offload, Poller, Sink, Span, StreamLink, Vmm};
 //!
 //! let (ours, mut vmm) = UnixStream::pair()?;
-//! let poller = passt_linux::Poller::new()?;
+//! let poller = Poller::new()?;
 //! let mut link = StreamLink::new(Vmm::connected(ours));
 //! link.attach(poller.watcher(0))?;
 //! link.send(Bytes::new(&[Span::from(&[0xff; 60][..])]), Offload::default())?;
@@ -40,11 +40,10 @@ mod vmm;
 
 pub use device::TapLink;
 pub use link::{Link, LinkEvent};
-pub use passt_linux::{Interest, Watcher};
+// What a link's methods take and return, and what drives them.
+pub use passt_linux::{Event, Interest, Poller, Watcher};
 pub use passt_wire::{
-    Addressing, Batch, Burst, Bytes, ETHERNET_HEADER, Fragment, Frame, Full, Gso, MAX_FRAME,
-    MAX_HEADER, MAX_ROOM_SPANS, MIN_FRAME, Mac, Offload, Offloads, Packet, ParseError,
-    ParseMacError, Reassembly, Shape, Sink, Span, SpanMut, Transport, UDP_HEADER, VirtioNetHeader,
+    Batch, Burst, Bytes, Full, Gso, MAX_FRAME, Mac, Offload, Offloads, Shape, Sink, Span, SpanMut,
 };
 pub use pcap::Capture;
 pub use stream::StreamLink;

@@ -7,9 +7,10 @@ use std::time::Instant;
 
 use nix::sys::socket::{setsockopt, sockopt::SndBuf};
 use passt_linux::{Interest, Watcher, release_pages};
+use passt_wire::{ETHERNET_HEADER, MAX_FRAME, MIN_FRAME};
 
 use crate::layout::fill_frames;
-use crate::{Batch, Burst, Bytes, ETHERNET_HEADER, Full, Link, LinkEvent, MAX_FRAME, MIN_FRAME};
+use crate::{Batch, Burst, Bytes, Full, Link, LinkEvent};
 use crate::{Offload, Shape, Sink, Vmm};
 
 /// The big-endian length before each frame.

@@ -1,6 +1,7 @@
 //! What we offer to drivers and to VMMs.
 
-use passt_tap::{Offloads, VirtioNetHeader};
+use passt_tap::Offloads;
+use passt_wire::VirtioNetHeader;
 
 bitflags::bitflags! {
     /// Device features (virtio 1.2, 5.1.3 and 6), and two that vhost adds.

@@ -4,9 +4,8 @@ use std::ops::Range;
 
 use arrayvec::ArrayVec;
 use passt_linux::{Span, SpanMut};
-use passt_tap::{
-    Burst, Bytes, Full, MAX_HEADER, MAX_ROOM_SPANS, MIN_FRAME, Offload, Shape, VirtioNetHeader,
-};
+use passt_tap::{Burst, Bytes, Full, Offload, Shape};
+use passt_wire::{MAX_HEADER, MAX_ROOM_SPANS, MIN_FRAME, VirtioNetHeader};
 use zerocopy::IntoBytes;
 
 use crate::dirty::DirtyLog;

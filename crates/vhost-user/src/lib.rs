@@ -5,7 +5,7 @@
 //! serves such a VMM as a [`Link`], and copies nothing:
 //!
 //! - [`Link::receive`] delivers the guest's frames where they lie.
-//! - [`Link::send_burst`] lends the guest's empty buffers, so that a socket can be
+//! - [`Sink::send_burst`] lends the guest's empty buffers, so that a socket can be
 //!   read straight into them.
 //! - [`Link::flush`] interrupts the guest once for all that happened, and only if
 //!   it asked for that. The guest is asked to report new empty buffers only after
@@ -42,7 +42,7 @@
 //! ```
 //! use std::os::unix::net::UnixStream;
 //!
-//! use passt_vhost_user::{Link, LinkEvent, Poller, VhostUserLink, Vmm};
+//! use passt_vhost_user::{Link, LinkEvent, Poller, Sink, VhostUserLink, Vmm};
 //!
 //! let (connection, vmm) = UnixStream::pair()?;
 //! # drop(vmm);
@@ -97,8 +97,7 @@ mod sigbus;
 mod xdp;
 
 pub use link::VhostUserLink;
-pub use passt_linux::Poller;
 pub use passt_tap::{
-    Batch, Burst, Bytes, Full, Gso, Interest, Link, LinkEvent, Offload, Offloads, Shape, Sink,
-    Span, SpanMut, Vmm, Watcher,
+    Batch, Burst, Bytes, Full, Gso, Interest, Link, LinkEvent, Offload, Offloads, Poller, Shape,
+    Sink, Span, SpanMut, Vmm, Watcher,
 };

@@ -2,7 +2,8 @@
 
 use arrayvec::ArrayVec;
 use passt_linux::Span;
-use passt_tap::{Batch, MAX_FRAME, VirtioNetHeader};
+use passt_tap::Batch;
+use passt_wire::{MAX_FRAME, VirtioNetHeader};
 use zerocopy::IntoBytes;
 
 use crate::fault::{Fault, Result};

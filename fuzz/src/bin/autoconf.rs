@@ -11,7 +11,7 @@ use passt_autoconf::{Config, DEFAULT_MAC, Responder};
 use passt_fuzz::frames::{self, address, datagram, packet};
 use passt_fuzz::{Blob, Damage, Steps, sealed_target};
 use passt_inany::Addr;
-use passt_tap::ETHERNET_HEADER;
+use passt_wire::{ETHERNET_HEADER};
 use passt_testkit::frames::arp_request;
 
 const DHCP_HEADER: usize = 236;
