@@ -130,15 +130,15 @@ fn a_protocol_that_is_off_is_dropped_silently(link: Link) {
         let guest = Guest::start(link, "--no-tcp");
         let attempt = guest.connect_within((far, 7000), Duration::from_millis(500));
         assert_eq!(attempt.unwrap_err().kind(), std::io::ErrorKind::TimedOut);
-        assert_silent(&tcp);
         round_trip(&guest.udp_to((far, 7000)), &udp, 100);
+        assert_nothing_came(&tcp);
 
         let guest = Guest::start(link, "--no-udp");
         let client = guest.udp_to((far, 7000));
         client.send(b"anyone?").unwrap();
-        assert_silent(&udp);
-        assert_silent(&client);
         assert!(pings(&guest, 10));
+        assert_nothing_came(&udp);
+        assert_nothing_came(&client);
 
         let guest = Guest::start(link, "--no-icmp");
         // This option ends neighbour discovery too.

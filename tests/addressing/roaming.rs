@@ -91,7 +91,7 @@ fn the_alias_follows_a_vpn_only_once_the_guests_address_has_left_the_host(link: 
          address add 10.8.0.2/24 dev vpn0; address add 2001:db8:8::2/64 dev vpn0 nodad
          route replace default dev vpn0; route replace ::/0 dev vpn0"
     ));
-    pause(500);
+    outlast("the delay with which a change of the host is followed", 500);
     assert_aliases_lead_to(&guest, ["192.0.2.2", "2001:db8:1::2"]);
     connections.iter().for_each(chat);
     HOST.ip("link set eth0 down; address flush dev eth0");
@@ -106,7 +106,7 @@ fn an_address_given_by_the_user_fixes_the_alias(link: Link) {
     REMOTE.ip(&format!(
         "address add {HOST4}/24 dev eth0; address add {HOST6}/64 dev eth0 nodad"
     ));
-    pause(500);
+    outlast("the delay with which a change of the host is followed", 500);
     for (alias, fixed) in ALIASES.into_iter().zip([HOST4, HOST6]) {
         exchange(guest.pair_via((alias, 7000), REMOTE, (fixed, 7000)), 1000);
     }
@@ -202,13 +202,13 @@ fn the_local_network_grows_with_ethernet_routes_but_not_with_a_vpns() {
              route add 198.0.0.0/8 dev vpn0; route add 2001:db8:2::/48 dev vpn0
              route add 128.0.0.0/1 dev eth0; route add 2000::/3 dev eth0"
         ));
-        pause(500);
         for (far, subnet) in FAR.into_iter().zip(["198.51.100.0/24", "2001:db8:2::/64"]) {
-            assert_reaches(&guest, far);
             HOST.ip(&format!("route add {subnet} dev eth0"));
             eventually("it is denied", || guest.connect((far, 7001)).is_err());
             HOST.ip(&format!("route delete {subnet}"));
             eventually("it is allowed again", || guest.connect((far, 7001)));
+            // The routes above came earlier, so they have been seen too.
+            FAR.into_iter().for_each(|far| assert_reaches(&guest, far));
         }
     });
 }

@@ -264,7 +264,8 @@ fn multicast_leaves_and_does_not_come_back(link: Link) {
         }
         sender.send(b"search").unwrap();
         assert_eq!(receive(&outside).0, b"search");
-        assert_silent(inside);
+        guest.await_handled();
+        assert_nothing_came(inside);
     }
 }
 
@@ -280,7 +281,8 @@ fn forwarded_multicast_keeps_its_group(link: Link) {
         });
         REMOTE.udp_to((group, 1900)).send(b"notify").unwrap();
         assert_eq!(receive(&inside).0, b"notify");
-        assert_silent(inside);
+        guest.await_handled();
+        assert_nothing_came(inside);
     }
 }
 

@@ -98,13 +98,14 @@ fn the_vmms_reads_wake_nobody() {
         link.send(&frames::udp((HOST4, 5000), (FAR4, 7000), b""));
         let client = receive(&server).1;
         for _ in 0..100 {
+            let before = unread(&link.0);
             server.send_to(b"x", client).unwrap();
-            pause(2);
+            eventually("it is passed on by itself", || unread(&link.0) > before);
         }
         let before = passt.sleeps();
         for _ in 0..100 {
             assert_eq!(link.udp_payload(5000), b"x");
-            pause(2);
+            pace(2);
         }
         let wakings = passt.sleeps() - before;
         assert!(wakings < 25, "woken {wakings} times");
@@ -139,7 +140,7 @@ fn the_stream_may_be_split_anywhere() {
         for piece_len in [1, 3, 49, 100, stream.len()] {
             for piece in stream.chunks(piece_len) {
                 (&link.0).write_all(piece).unwrap();
-                pause(1);
+                eventually("the piece is read", || unacknowledged(&link.0) == 0);
             }
             for payload in &payloads {
                 assert_same(&receive(&server).0, payload);

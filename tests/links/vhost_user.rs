@@ -39,7 +39,7 @@ fn a_transfer_waits_while_the_rings_are_stopped() {
             guest.daemon.assert_idle();
             for _ in 0..5 {
                 guest.vmm().resume();
-                pause(10);
+                pace(10);
                 guest.vmm().stop();
             }
             guest.vmm().resume();
@@ -116,11 +116,11 @@ fn a_frame_holds_at_most_128_datagrams() {
         let mut card = Card::new(BackEnd::connect(&socket).unwrap(), Profile::LINUX).unwrap();
         card.start().unwrap();
         let server = REMOTE.udp((FAR4, 7));
-        for payload in [&[b'a'; 129][..], &[b'b'; 128]] {
+        for payload in [&[b'a'; 129][..], &[b'b'; 128], b"c"] {
             card.enqueue(&[&HEADER[..], &frames::udp((HOST4, 5000), (FAR4, 7), payload)].concat());
             card.transmit.publish();
         }
         (0..128).for_each(|_| assert_eq!(receive(&server).0, b"b"));
-        assert_silent(&server);
+        assert_eq!(receive(&server).0, b"c");
     });
 }

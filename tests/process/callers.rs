@@ -4,8 +4,6 @@ use std::io::{Read, Write};
 
 use passt_testkit::*;
 
-use crate::process::startup::{assert_answers, with_link_as_input};
-
 /// Sends a DHCP Discover with Rapid Commit and no hardware address, and returns the answer.
 fn rapid_lease(link: &Frames, from: &str) -> Vec<u8> {
     let mut discover = vec![0; 236];
@@ -95,7 +93,7 @@ fn libvirt() {
 #[ignore = "needs root, for a lab"]
 fn netdev_passt_with_every_option() {
     lab(|| {
-        let (mut launcher, link) = with_link_as_input(
+        let (mut launcher, link) = Frames::as_input_of(
             "touch pid; exec passt --quiet --mtu 1500 --address 10.0.2.15 --netmask 255.255.255.0 \
              --mac-addr 52:55:0a:00:02:02 --gateway 10.0.2.2 --interface eth0 --outbound 192.0.2.2 \
              --outbound-if4 eth0 --outbound-if6 eth0 --dns 10.0.2.3 --fqdn vm.lab.test \
@@ -123,7 +121,7 @@ fn netdev_passt_with_every_option() {
 fn netdev_passt_with_vhost_user() {
     lab(|| {
         let script = "touch pid; exec passt --vhost-user --quiet --pid pid --fd 3 3<&0 </dev/null";
-        let (mut launcher, Frames(mut ours)) = with_link_as_input(script);
+        let (mut launcher, Frames(mut ours)) = Frames::as_input_of(script);
         assert_eq!(launcher.wait(), Some(0));
         let (get_features, mut reply) = ([1, 0, 0, 0, 1, 0, 0, 0, 0, 0, 0, 0], [0; 20]);
         ours.write_all(&get_features).unwrap();
@@ -143,7 +141,7 @@ fn libkrun_and_muvm() {
             "-q -f --fd 5 -t 127.0.0.1/8000-8000:80-80 -u 8000-8001:80-81",
         ] {
             let (mut passt, link) =
-                with_link_as_input(&format!("exec passt {options} 5<&0 </dev/null"));
+                Frames::as_input_of(&format!("exec passt {options} 5<&0 </dev/null"));
             let lease = rapid_lease(&link, "169.254.1.1");
             assert_lease(
                 &lease,
@@ -178,7 +176,7 @@ fn libguestfs() {
         let link = Frames::connect("vm");
         let told: [(u8, &[u8]); 2] = [(1, &[255, 255, 0, 0]), (3, &[169, 254, 2, 2])];
         assert_lease(&rapid_lease(&link, "0.0.0.0"), [169, 254, 2, 15], &told);
-        assert_answers(&link);
+        link.assert_answers();
         drop(link);
         passt.wait();
     });

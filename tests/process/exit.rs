@@ -7,10 +7,6 @@ use std::net::{Shutdown, TcpStream};
 use nix::sys::socket::{setsockopt, sockopt};
 use passt_testkit::*;
 
-use crate::tcp::endings::{
-    LOOPBACKS, Path, assert_reset_after, on_every_path, send_acknowledged, unacknowledged,
-};
-
 on_every_path!(
     being_killed_resets_every_open_stream,
     being_killed_leaves_a_finished_upload_to_the_kernel,
@@ -20,13 +16,13 @@ on_every_path!(
     no_connection_opens_after_a_signal,
 );
 
-fn being_killed_resets_every_open_stream(path: Path) {
+fn being_killed_resets_every_open_stream(path: TcpPath) {
     let mut guest = path.start();
     let connections = path.connections(&guest);
     guest.daemon.kill();
     for (near, far) in &connections {
         assert_reset(far);
-        if let Path::Bypass = path {
+        if let TcpPath::Bypass = path {
             assert_reset(near);
         }
     }
@@ -47,7 +43,7 @@ fn finish_uploads(connections: &[(TcpStream, TcpStream)]) -> Vec<Vec<u8>> {
     uploads
 }
 
-fn being_killed_leaves_a_finished_upload_to_the_kernel(path: Path) {
+fn being_killed_leaves_a_finished_upload_to_the_kernel(path: TcpPath) {
     let mut guest = path.start();
     let connections = path.connections(&guest);
     let uploads = finish_uploads(&connections);
@@ -57,7 +53,7 @@ fn being_killed_leaves_a_finished_upload_to_the_kernel(path: Path) {
     }
 }
 
-fn a_signal_delivers_what_was_acknowledged_and_then_resets(path: Path) {
+fn a_signal_delivers_what_was_acknowledged_and_then_resets(path: TcpPath) {
     for signal in [Signal::SIGQUIT, Signal::SIGTERM] {
         let mut guest = path.start();
         let connections = path.connections(&guest);
@@ -74,7 +70,7 @@ fn a_signal_delivers_what_was_acknowledged_and_then_resets(path: Path) {
     }
 }
 
-fn a_signal_lets_a_finished_upload_end_cleanly(path: Path) {
+fn a_signal_lets_a_finished_upload_end_cleanly(path: TcpPath) {
     let mut guest = path.start();
     let connections = path.connections(&guest);
     let uploads = finish_uploads(&connections);
@@ -85,7 +81,7 @@ fn a_signal_lets_a_finished_upload_end_cleanly(path: Path) {
     guest.daemon.wait();
 }
 
-fn a_second_signal_ends_the_wait(path: Path) {
+fn a_second_signal_ends_the_wait(path: TcpPath) {
     let guest = path.start();
     let [(near, mut far), _other] = path.connections(&guest);
     let data = send_acknowledged(&near);
@@ -102,12 +98,12 @@ fn a_second_signal_ends_the_wait(path: Path) {
             Err(error) => break error,
         }
         assert!(count < data.len(), "the wait went on");
-        pause(50);
+        pace(50);
     };
     assert_eq!(error.kind(), ErrorKind::ConnectionReset);
 }
 
-fn no_connection_opens_after_a_signal(path: Path) {
+fn no_connection_opens_after_a_signal(path: TcpPath) {
     let mut guest = path.start();
     let [(near, far), _other] = path.connections(&guest);
     let data = send_acknowledged(&near);
@@ -171,13 +167,13 @@ fn a_commands_last_datagrams_survive_a_shaped_uplink() {
 }
 
 /// pasta with a command that sends `len` zeros and exits while its kernel has most of them.
-fn upload_by_command(path: Path, len: usize, errors: &str) -> (Process, TcpStream) {
+fn upload_by_command(path: TcpPath, len: usize, errors: &str) -> (Process, TcpStream) {
     HOST.sysctl("net.ipv4.tcp_wmem", "4096 65536 65536");
     HOST.sysctl("net.ipv4.tcp_rmem", "4096 65536 65536");
     REMOTE.sysctl("net.ipv4.tcp_rmem", "4096 65536 65536");
     let (peer, address) = match path {
-        Path::Link(_) => (REMOTE, FAR4),
-        Path::Bypass => (HOST, LOOPBACKS[0]),
+        TcpPath::Link(_) => (REMOTE, FAR4),
+        TcpPath::Bypass => (HOST, LOOPBACKS[0]),
     };
     let listener = peer.listen((address, 8001));
     let done = scratch("done");
@@ -194,21 +190,21 @@ fn upload_by_command(path: Path, len: usize, errors: &str) -> (Process, TcpStrea
     (pasta, far)
 }
 
-fn a_slow_peer_gets_what_the_commands_kernel_still_had(path: Path) {
+fn a_slow_peer_gets_what_the_commands_kernel_still_had(path: TcpPath) {
     let errors = scratch("errors");
     let (mut pasta, mut far) = upload_by_command(path, 6 * MIB, &errors);
     // Too little to make room for one of our writes, but it is progress.
     let mut start = vec![0; 30_000];
     for piece in start.chunks_mut(1000) {
         far.read_exact(piece).unwrap();
-        pause(100);
+        pace(100);
     }
     assert_eq!(start.len() + read_all(&far).len(), 6 * MIB);
     assert_eq!(pasta.wait(), Some(0));
     assert_eq!(fs::read_to_string(errors).unwrap(), "");
 }
 
-fn a_peer_that_never_reads_is_reset_and_the_loss_reported(path: Path) {
+fn a_peer_that_never_reads_is_reset_and_the_loss_reported(path: TcpPath) {
     let errors = scratch("errors");
     let (mut pasta, mut far) = upload_by_command(path, 6 * MIB, &errors);
     within(std::time::Duration::from_secs(40), "pasta gives up", || {
@@ -223,25 +219,25 @@ fn a_peer_that_never_reads_is_reset_and_the_loss_reported(path: Path) {
 #[test]
 #[ignore = "needs root, for a lab"]
 fn a_slow_peer_gets_a_commands_upload() {
-    lab(|| a_slow_peer_gets_what_the_commands_kernel_still_had(Path::Link(Link::Tap)));
+    lab(|| a_slow_peer_gets_what_the_commands_kernel_still_had(TcpPath::Link(Link::Tap)));
 }
 
 #[test]
 #[ignore = "needs root, for a lab"]
 fn a_slow_peer_gets_a_commands_upload_in_the_bypass() {
-    lab(|| a_slow_peer_gets_what_the_commands_kernel_still_had(Path::Bypass));
+    lab(|| a_slow_peer_gets_what_the_commands_kernel_still_had(TcpPath::Bypass));
 }
 
 #[test]
 #[ignore = "needs root, for a lab"]
 fn a_commands_lost_upload_is_reported() {
-    lab(|| a_peer_that_never_reads_is_reset_and_the_loss_reported(Path::Link(Link::Tap)));
+    lab(|| a_peer_that_never_reads_is_reset_and_the_loss_reported(TcpPath::Link(Link::Tap)));
 }
 
 #[test]
 #[ignore = "needs root, for a lab"]
 fn a_commands_lost_upload_is_reported_in_the_bypass() {
-    lab(|| a_peer_that_never_reads_is_reset_and_the_loss_reported(Path::Bypass));
+    lab(|| a_peer_that_never_reads_is_reset_and_the_loss_reported(TcpPath::Bypass));
 }
 
 /// Something outside the container still has the socket, and reads.

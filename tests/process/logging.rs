@@ -4,8 +4,6 @@ use std::fs;
 
 use passt_testkit::*;
 
-use crate::process::startup::{assert_answers, await_pid};
-
 fn read(path: &str) -> String {
     fs::read_to_string(path).unwrap()
 }
@@ -61,7 +59,7 @@ fn a_daemon_logs_to_syslog_but_not_its_debugging() {
         passt.signal(Signal::SIGTERM);
         passt.wait();
         let (_, link) = Frames::passt("--debug --one-off");
-        assert_answers(&link);
+        link.assert_answers();
         drop(link);
         eventually("the end is logged", || {
             syslog().contains("<30>passt: Quitting")
@@ -85,7 +83,7 @@ fn a_log_file_replaces_syslog_and_takes_debugging() {
 
 /// Logs a few lines each time.
 fn reconnect(socket: &str, times: usize) {
-    (0..times).for_each(|_| assert_answers(&Frames::connect(socket)));
+    (0..times).for_each(|_| Frames::connect(socket).assert_answers());
 }
 
 #[test]
@@ -147,14 +145,14 @@ fn standard_error_is_the_commands_once_it_runs() {
 fn counters_are_printed_only_when_they_change() {
     lab(|| {
         spawn_as_user("passt -q --stats 1 -f -s vm -P pid 2>stats");
-        await_pid("pid");
+        Process::await_pid_file("pid");
         let link = Frames::connect("vm");
-        assert_answers(&link);
+        link.assert_answers();
         eventually("they are printed", || read("stats").contains('='));
         let before = read("stats");
-        pause(2200);
+        outlast("two intervals of --stats", 2200);
         assert_eq!(read("stats"), before);
-        assert_answers(&link);
+        link.assert_answers();
         eventually("they are printed again", || read("stats") != before);
     });
 }

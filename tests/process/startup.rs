@@ -1,38 +1,22 @@
 //! Starting and stopping: readiness, descriptors, sockets, signals and mistakes.
 
 use std::fs;
-use std::os::fd::OwnedFd;
 use std::os::unix::fs::MetadataExt;
 use std::os::unix::net::UnixStream;
 
 use passt_testkit::*;
 
-/// Asks for the gateway's MAC address, and waits for the answer.
 pub(crate) fn assert_answers(link: &Frames) {
-    link.send(&frames::arp_request(HOST4, GATEWAY4));
-    let is_reply = |frame: Vec<u8>| frame[12..14] == [8, 6] && frame[20..22] == [0, 2];
-    while !is_reply(link.receive().expect("passt hung up")) {}
+    link.assert_answers();
 }
 
-/// Starts `script` as the user, with one end of a link as its standard input.
-pub(crate) fn with_link_as_input(script: &str) -> (Process, Frames) {
-    let (ours, theirs) = UnixStream::pair().unwrap();
-    let process = Process::spawn(user_shell(script).stdin(OwnedFd::from(theirs)));
-    (process, Frames::new(ours))
-}
-
-/// The PID in `path`, once a process in the foreground has written it.
 pub(crate) fn await_pid(path: &str) -> Process {
-    eventually("the PID is written", || {
-        fs::read_to_string(path).is_ok_and(|text| text.ends_with('\n'))
-    });
-    Process::from_pid_file(path)
+    Process::await_pid_file(path)
 }
 
 #[track_caller]
 pub(crate) fn assert_refused(ran: Ran, facts: &[&str]) {
-    assert_eq!(ran.status, 1, "{}", ran.stderr);
-    assert_contains(&ran.stderr, facts);
+    ran.failure(facts);
 }
 
 #[test]
@@ -51,7 +35,7 @@ fn everything_is_ready_when_the_launcher_exits() {
         assert_eq!(daemon.status("NSsid").unwrap(), daemon.pid.to_string());
         assert!(HOST.listens_on(8000));
         UnixStream::connect("control").unwrap();
-        assert_answers(&Frames::connect("vm"));
+        Frames::connect("vm").assert_answers();
     });
 }
 
@@ -62,7 +46,7 @@ fn being_told_to_quit_is_a_success_and_removes_no_file() {
         for signal in [Signal::SIGTERM, Signal::SIGQUIT] {
             let pid_file = scratch("pid");
             let mut process = spawn_as_user(&format!("passt -fq -s vm -P {pid_file}"));
-            assert_eq!(await_pid(&pid_file).pid, process.pid);
+            assert_eq!(Process::await_pid_file(&pid_file).pid, process.pid);
             process.signal(signal);
             assert_eq!(process.wait(), Some(0));
             assert!(fs::exists("vm").unwrap() && fs::exists(pid_file).unwrap());
@@ -102,7 +86,7 @@ fn leaked_descriptors_are_closed() {
 fn closed_standard_streams_do_not_take_a_socket() {
     lab(|| {
         as_user("passt --trace -s vm <&- >&- 2>&-").success();
-        assert_answers(&Frames::connect("vm"));
+        Frames::connect("vm").assert_answers();
     });
 }
 
@@ -114,18 +98,15 @@ fn the_link_may_be_any_descriptor() {
             for foreground in ["", "-f"] {
                 let pid_file = scratch("pid");
                 let script = format!("exec passt --trace {foreground} -P {pid_file} {arguments}");
-                let (_, link) = with_link_as_input(&script);
-                let mut passt = await_pid(&pid_file);
-                assert_answers(&link);
+                let (_, link) = Frames::as_input_of(&script);
+                let mut passt = Process::await_pid_file(&pid_file);
+                link.assert_answers();
                 drop(link);
                 passt.wait();
             }
         }
-        assert_refused(as_user("passt --fd 8"), &["descriptor 8"]);
-        assert_refused(
-            as_user("passt --fd 8 8</dev/null"),
-            &["--fd", "stream socket"],
-        );
+        as_user("passt --fd 8").failure(&["descriptor 8"]);
+        as_user("passt --fd 8 8</dev/null").failure(&["--fd", "stream socket"]);
     });
 }
 
@@ -135,8 +116,8 @@ fn pasta_takes_a_socket_in_place_of_its_tap() {
     lab(|| {
         let container = Container::start();
         let (_, link) =
-            with_link_as_input(&format!("exec pasta -q --fd 0 {}", container.holder.pid));
-        assert_answers(&link);
+            Frames::as_input_of(&format!("exec pasta -q --fd 0 {}", container.holder.pid));
+        link.assert_answers();
         assert!(!container.ip("link show").contains("eth0"));
     });
 }
@@ -146,13 +127,13 @@ fn pasta_takes_a_socket_in_place_of_its_tap() {
 fn only_a_one_off_quits_with_its_vmm() {
     lab(|| {
         let (mut one_off, link) = Frames::passt("--one-off");
-        assert_answers(&link);
+        link.assert_answers();
         drop(link);
         one_off.wait();
 
         let (_, socket) = Link::Stream.passt("");
-        assert_answers(&Frames::connect(&socket));
-        assert_answers(&Frames::connect(&socket));
+        Frames::connect(&socket).assert_answers();
+        Frames::connect(&socket).assert_answers();
     });
 }
 
@@ -164,7 +145,7 @@ fn the_default_socket_is_the_first_free_one() {
         assert_contains(&as_user("passt").stderr, &["/tmp/passt_2.socket"]);
         first.kill();
         assert_contains(&as_user("passt").stderr, &["/tmp/passt_1.socket"]);
-        assert_answers(&Frames::connect("/tmp/passt_1.socket"));
+        Frames::connect("/tmp/passt_1.socket").assert_answers();
     });
 }
 
@@ -174,10 +155,10 @@ fn a_socket_in_use_is_fatal_and_its_owner_undisturbed() {
     lab(|| {
         as_user("passt --one-off -s vm -P pid").success();
         let owner = Process::from_pid_file("pid");
-        assert_refused(as_user("passt -s vm -P pid"), &["\"vm\"", "in use"]);
-        assert_refused(as_user("passt -s /no/such/folder"), &["/no/such/folder"]);
+        as_user("passt -s vm -P pid").failure(&["\"vm\"", "in use"]);
+        as_user("passt -s /no/such/folder").failure(&["/no/such/folder"]);
         assert_eq!(Process::from_pid_file("pid").pid, owner.pid);
-        assert_answers(&Frames::connect("vm"));
+        Frames::connect("vm").assert_answers();
     });
 }
 
@@ -211,7 +192,7 @@ fn a_failed_start_says_why_and_leaves_nothing() {
                 "cd d; passt -q --vhost-user -s vm -P pid -c control -p pcap {options}"
             ));
             assert_eq!(ran.stderr.matches("passt: ").count(), 1, "{}", ran.stderr);
-            assert_refused(ran, &[cause]);
+            ran.failure(&[cause]);
             assert_eq!(sh("ls d"), "", "{options}");
         }
         eventually("no process stays", || {
@@ -226,7 +207,11 @@ fn a_port_that_is_about_to_be_free_is_waited_for() {
     lab(|| {
         let old = HOST.listen(("0.0.0.0", 8000));
         let starting = background(|| Guest::pasta("-t 8000"));
-        pause(700);
+        eventually("it sleeps between two attempts", || {
+            try_sh("for pid in $(pgrep -x pasta); do cat /proc/$pid/wchan; done")
+                .stdout
+                .contains("nanosleep")
+        });
         drop(old);
         chat(&REMOTE.pair(&starting.join(), (HOST4, 8000)));
     });

@@ -1,13 +1,12 @@
 //! pasta's loopback bypass, which joins sockets without frames.
 
 use std::io::{ErrorKind, Read, Write};
-use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, Shutdown, TcpStream};
+use std::net::{IpAddr, Ipv4Addr, Shutdown, TcpStream};
 
 use nix::sys::signal::Signal;
 use passt_testkit::*;
 
 const LOOPBACK4: IpAddr = IpAddr::V4(Ipv4Addr::LOCALHOST);
-const LOOPBACKS: [IpAddr; 2] = [LOOPBACK4, IpAddr::V6(Ipv6Addr::LOCALHOST)];
 const BOTH_WAYS: &str = "-t 8000 -u 8000 -T 8001 -U 8001";
 
 /// Runs `check` on a connection from the host and on one from the guest, each from both of its ends.
@@ -30,7 +29,7 @@ fn tap_bytes(guest: &Guest) -> usize {
 }
 
 /// Writes until every buffer on the way is full, and returns what was written.
-fn fill(mut stream: &TcpStream) -> Vec<u8> {
+fn fill(mut stream: &TcpStream, sink: &TcpStream) -> Vec<u8> {
     stream.set_nonblocking(true).unwrap();
     let (mut sent, chunk, mut refusals) = (Vec::new(), noise(100_003), 0);
     while refusals < 3 {
@@ -39,7 +38,7 @@ fn fill(mut stream: &TcpStream) -> Vec<u8> {
             Err(error) => {
                 assert_eq!(error.kind(), ErrorKind::WouldBlock);
                 refusals += 1;
-                pause(50);
+                await_stall(stream, sink);
             }
         }
     }
@@ -106,7 +105,7 @@ fn only_loopback_sockets_get_reno() {
 fn a_paused_receiver_costs_no_cpu_and_later_gets_everything() {
     lab(|| {
         on_each_connection(|guest, source, mut sink| {
-            let sent = fill(&source);
+            let sent = fill(&source, &sink);
             guest.daemon.assert_idle();
             let mut got = vec![0; sent.len()];
             sink.read_exact(&mut got).unwrap();
@@ -122,7 +121,7 @@ fn data_in_the_middle_is_delivered_after_both_sides_have_closed() {
         on_each_connection(|guest, source, sink| {
             send_all(&sink, b"request");
             assert_eq!(read_all(&source), b"request");
-            let sent = fill(&source);
+            let sent = fill(&source, &sink);
             drop(source);
             guest.daemon.assert_idle();
             assert_same(&read_all(&sink), &sent);
@@ -157,7 +156,7 @@ fn signals_do_not_disturb_a_transfer_and_its_end_is_quiet() {
             while !reading.is_finished() {
                 for signal in [Signal::SIGSTOP, Signal::SIGCONT] {
                     guest.daemon.signal(signal);
-                    pause(2);
+                    pace(2);
                 }
             }
             reading.join();
@@ -216,7 +215,7 @@ fn without_descriptors_new_clients_are_reset_and_old_ones_carry_on() {
         let connect = || (HOST.connect((LOOPBACK4, 8000)).unwrap(), accept(&listener));
         let bystander = connect();
         chat(&bystander);
-        let limit = |soft| crate::process::exhaustion::set_descriptor_limit(guest.daemon.pid, soft);
+        let limit = |soft| set_descriptor_limit(guest.daemon.pid, soft);
         let highest = sh(&format!(
             "ls {} | sort -n | tail -1",
             guest.daemon.proc("fd")
@@ -258,8 +257,9 @@ fn services_on_the_guests_loopback_are_private() {
             let (tcp, udp) = (guest.listen((loopback, 8000)), guest.udp((loopback, 8000)));
             assert_turned_away(HOST, loopback, 8000);
             HOST.udp_to((loopback, 8000)).send(b"anyone?").unwrap();
-            assert_silent(tcp);
-            assert_silent(udp);
+            guest.await_handled();
+            assert_nothing_came(tcp);
+            assert_nothing_came(udp);
         }
     });
 }
@@ -295,8 +295,9 @@ fn outbound_forwards_map_ports_and_serve_only_loopback() {
 
         let _attempt = guest.connect((HOST4, 8001));
         guest.udp_to((HOST4, 8001)).send(b"anyone?").unwrap();
-        assert_silent(tcp);
-        assert_silent(udp);
+        guest.await_handled();
+        assert_nothing_came(tcp);
+        assert_nothing_came(udp);
     });
 }
 

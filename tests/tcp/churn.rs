@@ -4,8 +4,6 @@ use std::net::{IpAddr, Shutdown, SocketAddr, TcpListener, TcpStream};
 
 use passt_testkit::*;
 
-use crate::tcp::endings::{LOOPBACKS, Path, assert_reset_after, send_acknowledged};
-
 /// One connection, which the client closes first.
 fn visit(client: TcpStream, listener: &TcpListener) {
     let served = accept(listener);
@@ -76,7 +74,7 @@ fn a_port_can_be_used_again_right_after_a_fast_transfer(link: Link) {
         eventually("both ends have closed", || {
             REMOTE.sh("ss -Htn sport = 20000").is_empty()
         });
-        pause(2);
+        outlast("a tick of the clock for TCP timestamps", 2);
     }
     // With timestamps, a `TIME-WAIT` accepts the SYN and has no need to answer for itself.
     let _ends = REMOTE
@@ -88,7 +86,7 @@ fn a_port_can_be_used_again_right_after_a_fast_transfer(link: Link) {
 on_every_link!(a_connection_that_still_drains_does_not_hold_up_the_next);
 
 fn a_connection_that_still_drains_does_not_hold_up_the_next(link: Link) {
-    let guest = Path::Link(link).start();
+    let guest = TcpPath::Link(link).start();
     let listener = REMOTE.listen((FAR4, 7000));
     socket2::SockRef::from(&listener)
         .set_recv_buffer_size(16_384)

@@ -64,7 +64,7 @@ fn the_end_of_the_process_is_noticed_without_a_pidfd() {
     lab(|| {
         let mut guest = as_oldest_kernel(|| Guest::pasta(""));
         assert!(!open_files(&guest.daemon).contains("pidfd"));
-        pause(1200);
+        outlast("the interval at which the process is looked for", 1200);
         chat(&guest.pair(REMOTE, (FAR4, 7000)));
         guest.container.holder.kill();
         guest.daemon.wait();

@@ -107,23 +107,25 @@ fn a_repeated_syn_makes_one_connection(link: Link) {
     wire.set_loss(0.0);
     for (client, listener) in clients.into_iter().zip(listeners) {
         chat(&(client.join(), accept(&listener)));
-        assert_silent(listener);
+        guest.await_handled();
+        assert_nothing_came(listener);
     }
 }
 
 fn connections_outlive_their_vmm(link: Link) {
     let mut guest = Guest::start(link, "");
     let pairs = FAR.map(|far| guest.pair(REMOTE, (far, 7000)));
-    let mut running = Vec::new();
+    let mut transfers = Vec::new();
     for (near, far) in &pairs {
-        for transfer in [
-            Transfer::start(near, far, 8 * MIB),
-            Transfer::start(far, near, 8 * MIB),
-        ] {
-            running.push(background(|| transfer.finish()));
+        for (source, sink) in [(near, far), (far, near)] {
+            transfers.push((Transfer::start(source, sink, 8 * MIB), sink));
         }
     }
-    pause(10);
+    for (_, sink) in &transfers {
+        eventually("the transfer is under way", || unread(sink) > 0);
+    }
+    let finish = |(transfer, _): (Transfer, _)| background(|| transfer.finish());
+    let running: Vec<_> = transfers.into_iter().map(finish).collect();
     guest.disconnect_vmm();
     guest.daemon.assert_idle();
     guest.connect_vmm();

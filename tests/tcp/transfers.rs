@@ -31,7 +31,7 @@ fn exiting_delivers_what_was_acknowledged_or_resets(link: Link) {
     HOST.sysctl("net.ipv4.tcp_wmem", "4096 4096 4096");
     REMOTE.sysctl("net.ipv4.tcp_rmem", "4096 4096 4096");
     // With small segments, the first window stays open until all of this is in.
-    let (guest, data) = (Guest::start(link, "--mtu 1500"), noise(60_000));
+    let (guest, data) = (Guest::start(link, "--mtu 1500 -t 8000"), noise(60_000));
     let [(slow, reader), (stuck, mut deaf)] = FAR.map(|far| guest.pair(REMOTE, (far, 7000)));
     for near in [&slow, &stuck] {
         send_all(near, &data);
@@ -40,7 +40,7 @@ fn exiting_delivers_what_was_acknowledged_or_resets(link: Link) {
         guest.sh("ss -Htn state fin-wait-2").lines().count() == 2
     });
     guest.daemon.signal(Signal::SIGTERM);
-    pause(200);
+    eventually("the port is released", || !HOST.listens_on(8000));
     assert_same(&read_all(&reader), &data);
     eventually("the daemon exits", || !guest.daemon.is_alive());
     let end = deaf.read_to_end(&mut Vec::new());
@@ -94,8 +94,7 @@ fn an_upload_needs_no_retransmission(link: Link) {
         for _ in 0..3 {
             let (near, far) = guest.pair(REMOTE, (far, 7000));
             let upload = Transfer::start(&near, &far, 8 * MIB);
-            // Every buffer on the way fills meanwhile.
-            pause(50);
+            await_stall(&near, &far);
             upload.finish();
         }
         let resent = guest.counter("TcpRetransSegs") - guest.counter("TcpExtTCPSynRetrans");
@@ -196,8 +195,9 @@ fn stalled_readers_cost_no_cpu_and_can_resume(link: Link) {
         let (near, far) = guest.pair(REMOTE, (address, 7000));
         stalled.push(Transfer::start(&near, &far, 6 * MIB));
         stalled.push(Transfer::start(&far, &near, 6 * MIB));
+        await_stall(&near, &far);
+        await_stall(&far, &near);
     }
-    pause(1000);
     guest.daemon.assert_idle();
     stalled.into_iter().for_each(Transfer::finish);
 }
@@ -220,7 +220,7 @@ fn data_for_a_stalled_guest_wakes_nobody_and_arrives_later(link: Link) {
                 .unwrap(),
             _ => far.write_all(byte).unwrap(),
         }
-        pause(1);
+        pace(1);
     }
     let wakings = guest.daemon.sleeps() - before;
     assert!(wakings < 150, "woken {wakings} times");

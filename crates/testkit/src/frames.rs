@@ -6,7 +6,7 @@ use std::os::unix::net::UnixStream;
 
 use etherparse::{IpHeaders, PacketBuilder, PacketBuilderStep, SlicedPacket};
 
-use crate::net::{TCP_PATIENCE, resolve};
+use crate::net::{TCP_TIMEOUT, resolve};
 use crate::{Link, Process};
 
 /// The source of the frames that this module builds.
@@ -26,6 +26,14 @@ impl Frames {
         (daemon, Self::connect(&socket))
     }
 
+    /// Starts `script` as the user, with one end of a link as its standard input.
+    pub fn as_input_of(script: &str) -> (Process, Self) {
+        let (ours, theirs) = UnixStream::pair().expect("no descriptor");
+        let input = std::os::fd::OwnedFd::from(theirs);
+        let process = Process::spawn(crate::user_shell(script).stdin(input));
+        (process, Self::new(ours))
+    }
+
     /// Connects to the socket at `path`.
     #[track_caller]
     pub fn connect(path: &str) -> Self {
@@ -35,7 +43,7 @@ impl Frames {
     /// Uses a connected socket.
     pub fn new(stream: UnixStream) -> Self {
         stream
-            .set_read_timeout(Some(TCP_PATIENCE))
+            .set_read_timeout(Some(TCP_TIMEOUT))
             .expect("a valid time");
         Self(stream)
     }

@@ -44,13 +44,16 @@ mod dns;
 pub mod frames;
 mod guest;
 mod lab;
+mod limits;
 mod migration;
 mod net;
 mod network;
 mod old_kernel;
+mod path;
 mod podman;
 mod process;
 mod qemu;
+mod queues;
 mod second_host;
 mod shell;
 mod transfer;
@@ -65,18 +68,23 @@ pub use guest::{Container, Guest, Link};
 pub use lab::{
     BIN, BIN_DIR_VARIABLE, SCRATCH, USER, is_in_lab, lab, lab_within, move_into_lab, syslog,
 };
+pub use limits::{cap_daemons, limited, set_descriptor_limit, set_udp_timeouts};
 pub use migration::{Move, start_repair_helper};
 pub use net::{HOST, Net, REMOTE, any};
 pub use network::{FAR, FAR4, FAR6, GATEWAY4, GATEWAY6, HOST4, HOST6, impair_uplink};
 pub use nix::sys::signal::Signal;
 pub use old_kernel::{as_oldest_kernel, without_ipv6, without_large_pages, without_peek_offset};
+pub use path::{LOOPBACKS, TcpPath, assert_reset_after};
 pub use podman::Podman;
 pub use process::Process;
 pub use qemu::Qemu;
+pub use queues::{
+    assert_nothing_came, assert_silent, await_stall, send_acknowledged, unacknowledged, unread,
+};
 pub use second_host::SecondHost;
 pub use shell::{
     Ran, as_user, daemon, scratch, sh, shell, spawn, spawn_as_user, try_sh, user_shell,
 };
 pub use transfer::*;
-pub use wait::{Attempt, Task, background, eventually, pause, within};
+pub use wait::{Attempt, Task, background, eventually, outlast, pace, pause, within};
 pub use wire::{Impairment, Wire};

@@ -14,9 +14,9 @@ use socket2::{Domain, Socket, Type};
 use crate::{Process, Ran};
 
 /// How long a TCP socket waits in any one call.
-pub(crate) const TCP_PATIENCE: Duration = Duration::from_secs(20);
+pub(crate) const TCP_TIMEOUT: Duration = Duration::from_secs(20);
 /// How long a UDP socket waits for a datagram.
-const UDP_PATIENCE: Duration = Duration::from_secs(5);
+const UDP_TIMEOUT: Duration = Duration::from_secs(5);
 
 /// The machine that passt and pasta run on. A test's threads start here.
 pub const HOST: &Net = &Net(Cow::Borrowed("/proc/1/ns/net"));
@@ -99,16 +99,16 @@ impl Net {
     /// An unbound socket of the same IP version as `like`.
     pub fn socket(&self, like: IpAddr, kind: Type) -> Socket {
         let domain = Domain::for_address((like, 0).into());
-        let patience = Some(if kind == Type::STREAM {
-            TCP_PATIENCE
+        let timeout = Some(if kind == Type::STREAM {
+            TCP_TIMEOUT
         } else {
-            UDP_PATIENCE
+            UDP_TIMEOUT
         });
         let socket = self
             .enter(|| Socket::new(domain, kind, None))
             .expect("no socket");
-        socket.set_read_timeout(patience).expect("a valid time");
-        socket.set_write_timeout(patience).expect("a valid time");
+        socket.set_read_timeout(timeout).expect("a valid time");
+        socket.set_write_timeout(timeout).expect("a valid time");
         socket
     }
 
@@ -125,7 +125,7 @@ impl Net {
 
     /// A TCP connection.
     pub fn connect(&self, to: impl ToSocketAddrs) -> io::Result<TcpStream> {
-        self.connect_within(to, TCP_PATIENCE)
+        self.connect_within(to, TCP_TIMEOUT)
     }
 
     /// A TCP connection that must be made within `limit`.
@@ -163,6 +163,19 @@ impl Net {
         let socket = self.socket(at.ip(), Type::DGRAM);
         bind(&socket, at);
         socket.into()
+    }
+
+    /// Waits until this guest's daemon has handled all that was sent before, from either side.
+    ///
+    /// The marker is a datagram to the remote machine and back. A second one follows whatever
+    /// the daemon's own work on the first has made ready, such as an echo on the host.
+    #[track_caller]
+    pub fn await_handled(&self) {
+        let server = REMOTE.udp((crate::FAR4, 0));
+        let client = self.udp_to(server.local_addr().expect("it is bound"));
+        for _ in 0..2 {
+            crate::round_trip(&client, &server, 1);
+        }
     }
 
     /// A UDP socket connected to `to`.

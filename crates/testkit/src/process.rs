@@ -10,6 +10,9 @@ use nix::unistd::Pid;
 
 use crate::eventually;
 
+/// What an idle process may use in a second.
+const IDLE_CPU_TIME: Duration = Duration::from_millis(50);
+
 /// A process in the lab. It runs on when this is dropped.
 #[derive(Debug)]
 pub struct Process {
@@ -29,6 +32,15 @@ impl Process {
     pub fn from_pid_file(path: &str) -> Self {
         let text = fs::read_to_string(path).expect("no PID file");
         Self::new(text.trim().parse().expect("no number in the PID file"))
+    }
+
+    /// The process that a PID file names, once one in the foreground has written it.
+    #[track_caller]
+    pub fn await_pid_file(path: &str) -> Self {
+        eventually("the PID is written", || {
+            fs::read_to_string(path).is_ok_and(|text| text.ends_with('\n'))
+        });
+        Self::from_pid_file(path)
     }
 
     /// Starts `command`.
@@ -91,15 +103,23 @@ impl Process {
         time.expect("the process is gone").into()
     }
 
+    fn cpu_time_in_a_second(&self) -> Duration {
+        let before = self.cpu_time();
+        thread::sleep(Duration::from_secs(1));
+        self.cpu_time() - before
+    }
+
+    /// Watches it for a second, and says whether it has used next to no CPU.
+    pub fn is_idle(&self) -> bool {
+        self.cpu_time_in_a_second() < IDLE_CPU_TIME
+    }
+
     /// Watches it for a second, in which it must use next to no CPU.
     #[track_caller]
     pub fn assert_idle(&self) {
-        let allowance = Duration::from_millis(50);
-        let before = self.cpu_time();
-        thread::sleep(Duration::from_secs(1));
-        let used = self.cpu_time() - before;
+        let used = self.cpu_time_in_a_second();
         assert!(
-            used < allowance,
+            used < IDLE_CPU_TIME,
             "used {used:?} of CPU in a second with nothing to do"
         );
     }

@@ -5,9 +5,9 @@ use std::io::{BufRead, BufReader, Write};
 use std::os::unix::net::UnixStream;
 use std::time::{Duration, Instant};
 
-use crate::{Link, Process, cache, eventually, pause, scratch, shell};
+use crate::{Link, Process, cache, eventually, pace, scratch, shell};
 
-const PATIENCE: Duration = Duration::from_secs(100);
+const CONSOLE_TIMEOUT: Duration = Duration::from_secs(100);
 const PROMPT: &[u8] = b"(qemu) ";
 
 /// A VM that takes a DHCP lease, runs a script and powers off.
@@ -83,9 +83,9 @@ impl Qemu {
         let start = Instant::now();
         while self.process.is_alive()
             && !self.console().contains(text)
-            && start.elapsed() < PATIENCE
+            && start.elapsed() < CONSOLE_TIMEOUT
         {
-            pause(20);
+            pace(20);
         }
         crate::assert_contains(&self.console(), &[text]);
     }

@@ -164,17 +164,6 @@ pub fn send_segmented(source: &UdpSocket, whole: &[u8], segment: usize) {
     }
 }
 
-/// No datagram, connection or byte may arrive on `socket` for a third of a second.
-#[track_caller]
-pub fn assert_silent(socket: impl std::os::fd::AsFd) {
-    use nix::poll::{PollFd, PollFlags, poll};
-    let ready = poll(
-        &mut [PollFd::new(socket.as_fd(), PollFlags::POLLIN)],
-        333u16,
-    );
-    assert_eq!(ready, Ok(0), "something arrived");
-}
-
 /// `text` must hold every one of `facts`.
 #[track_caller]
 pub fn assert_contains(text: &str, facts: &[&str]) {

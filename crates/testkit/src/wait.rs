@@ -3,6 +3,9 @@
 use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
 
+/// The longest time between two attempts.
+const MAX_INTERVAL: Duration = Duration::from_millis(20);
+
 /// An attempt that may have to be repeated: `bool`, `Option` or `Result`.
 pub trait Attempt {
     /// What success yields.
@@ -46,16 +49,28 @@ pub fn within<A: Attempt>(
     mut attempt: impl FnMut() -> A,
 ) -> A::Output {
     let start = Instant::now();
+    let mut interval = Duration::from_millis(1);
     loop {
         if let Some(output) = attempt().succeeded() {
             return output;
         }
         assert!(start.elapsed() < limit, "not within {limit:?}: {what}");
-        thread::sleep(Duration::from_millis(20));
+        thread::sleep(interval);
+        interval = (2 * interval).min(MAX_INTERVAL);
     }
 }
 
-/// Lets `milliseconds` pass.
+/// Lets `milliseconds` pass, where time itself is under test: `_timer` names what must run out.
+pub fn outlast(_timer: &str, milliseconds: u64) {
+    pause(milliseconds);
+}
+
+/// Slows a loop down, to make a slow reader or a trickle. Nothing is waited for.
+pub fn pace(milliseconds: u64) {
+    pause(milliseconds);
+}
+
+/// Lets `milliseconds` pass. Prefer a condition, or else [`outlast`] or [`pace`].
 pub fn pause(milliseconds: u64) {
     thread::sleep(Duration::from_millis(milliseconds));
 }
