@@ -5,9 +5,9 @@ use std::net::IpAddr;
 use etherparse::{IpNumber, NetSlice, SlicedPacket, TransportSlice};
 use passt_autoconf::{Config, Network};
 use passt_inany::{Addr, Prefix};
-use passt_wire::{ETHERNET_HEADER, MAX_FRAME};
 use passt_testkit::frames::{GUEST_MAC, OUR_MAC};
 use passt_testkit::{GATEWAY4, GATEWAY6, HOST4, HOST6};
+use passt_wire::{ETHERNET_HEADER, MAX_FRAME};
 
 use crate::pick;
 

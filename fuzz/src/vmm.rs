@@ -12,9 +12,9 @@ use nix::sys::eventfd::EventFd;
 use nix::sys::memfd::{MFdFlags, memfd_create};
 use nix::sys::socket::{ControlMessage, MsgFlags, sendmsg};
 use passt_linux::Poller;
-use passt_wire::{MAX_FRAME, MAX_ROOM_SPANS};
-use passt_tap::{Burst, Bytes, Link, LinkEvent, Offload, Shape, SpanMut, Vmm};
+use passt_tap::{Burst, Bytes, Link, LinkEvent, Offload, Shape, Sink, SpanMut, Vmm};
 use passt_testkit::vmm::{Features, Ring};
+use passt_wire::{MAX_FRAME, MAX_ROOM_SPANS};
 
 use crate::{copy, pattern};
 

@@ -11,8 +11,8 @@ use passt_autoconf::{Config, DEFAULT_MAC, Responder};
 use passt_fuzz::frames::{self, address, datagram, packet};
 use passt_fuzz::{Blob, Damage, Steps, sealed_target};
 use passt_inany::Addr;
-use passt_wire::{ETHERNET_HEADER};
 use passt_testkit::frames::arp_request;
+use passt_wire::ETHERNET_HEADER;
 
 const DHCP_HEADER: usize = 236;
 const COOKIE: [u8; 4] = [99, 130, 83, 99];

@@ -13,8 +13,8 @@ use arbitrary::Arbitrary;
 use etherparse::IpNumber;
 use passt_fuzz::frames::{Place, address, build};
 use passt_fuzz::{Blob, Damage, Size, Steps, copy, pattern, sealed_target};
+use passt_tap::Bytes;
 use passt_wire::{Frame, Reassembly};
-use passt_tap::{Bytes};
 
 /// Sets apart the packets that [`Step::Damaged`] makes, whatever one byte of them becomes.
 const DAMAGED: Packet = Packet {

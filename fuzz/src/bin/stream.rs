@@ -12,9 +12,9 @@ use arbitrary::Arbitrary;
 use passt_fuzz::vmm::{BURST_HEADER, burst, turn};
 use passt_fuzz::{Blob, Size, Steps, copy, pattern, sealed_target};
 use passt_linux::Poller;
-use passt_wire::{ETHERNET_HEADER, MAX_FRAME, MIN_FRAME};
-use passt_tap::{Bytes, Link, LinkEvent, Offload, StreamLink, Vmm};
+use passt_tap::{Bytes, Link, LinkEvent, Offload, Sink, StreamLink, Vmm};
 use passt_testkit::frames::with_length;
+use passt_wire::{ETHERNET_HEADER, MAX_FRAME, MIN_FRAME};
 
 #[derive(Arbitrary, Debug)]
 enum Step {
