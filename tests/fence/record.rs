@@ -191,3 +191,30 @@ fn a_full_disk_is_reported_and_loses_nothing_if_it_has_room_again() {
         eventually("the loss is reported", || syslog().contains(&report));
     });
 }
+
+#[test]
+#[ignore = "needs root, for a lab"]
+fn a_flood_into_a_stalled_log_stays_within_a_cap_on_memory() {
+    lab(|| {
+        as_user("mkfifo pipe").success();
+        let guest = limited(Link::Tap, 200, 16, "--deny any --flow-log pipe");
+        let flood = guest.udp((HOST4, 0));
+        for round in 0..200 {
+            for last in 0..200 {
+                let address = std::net::Ipv4Addr::new(198, 18, round, last);
+                flood.send_to(b"x", (address, 9)).unwrap();
+            }
+            // Its denial shows that the datagrams before it were taken.
+            let refusal = guest.connect((FAR4, 7000)).unwrap_err();
+            assert_ne!(refusal.kind(), ErrorKind::TimedOut);
+        }
+        fs::write("flows", "").unwrap();
+        spawn("cat pipe >flows");
+        eventually("every event is accounted for", || {
+            let lines = [logged("flows", "deny"), logged("flows", "dropped")].concat();
+            let counts = lines.iter().map(|line| line["count"].as_u64().unwrap_or(1));
+            counts.sum::<u64>() == 200 * 201
+        });
+        assert!(fs::metadata("flows").unwrap().len() < MIB as u64);
+    });
+}

@@ -45,7 +45,10 @@ impl Draining {
                 match event {
                     Event::Drained { lost, .. } => return Ok(report_loss(lost)),
                     Event::Ready { .. } => is_signalled |= self.take_signals(),
-                    other => self.flow_log.iter().for_each(|log| log.record(&other)),
+                    other => self
+                        .flow_log
+                        .iter_mut()
+                        .for_each(|log| log.record(&other, &self.engine)),
                 }
             }
             if is_signalled && start.elapsed() > DUPLICATE_SIGNAL_TIME {

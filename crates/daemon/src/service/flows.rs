@@ -7,22 +7,31 @@ use passt_engine::{CloseReason, Counter, Engine, Event, FlowStatus, Request};
 use passt_rules::Direction;
 use tracing::error;
 
+/// The engine drops events only when far more than this many wait. Asking how many it has dropped
+/// involves every worker, so it is not done for each turn.
+const EVENTS_PER_COUNT: u32 = 256;
+
 /// Turns the engine's events into the flow log's.
 pub(crate) struct Recorder {
     log: FlowLog,
     /// The events that the engine had no room for, as far as the log knows of them.
     dropped: u64,
+    events_since_count: u32,
 }
 
 impl Recorder {
     /// See [`FlowLog::start`].
     pub(crate) fn start(file: LogFile, memory_limit: usize) -> io::Result<Self> {
         let log = FlowLog::start(file, memory_limit)?;
-        Ok(Self { log, dropped: 0 })
+        Ok(Self {
+            log,
+            dropped: 0,
+            events_since_count: 0,
+        })
     }
 
     /// Writes a line if `event` is about a flow.
-    pub(super) fn record(&self, event: &Event) {
+    pub(super) fn record(&mut self, event: &Event, engine: &Engine) {
         self.log.record(match event {
             Event::Opened(flow) => flow_record(FlowEvent::Open, flow),
             Event::Closed(flow, reason) => close_record(flow, *reason),
@@ -30,10 +39,14 @@ impl Recorder {
             Event::Lookup(request) => request_record(FlowEvent::Lookup, request, "unanswered"),
             _ => return,
         });
+        self.events_since_count += 1;
+        if self.events_since_count == EVENTS_PER_COUNT {
+            self.count_dropped(engine);
+        }
     }
 
-    /// Call this when the engine has no more events.
-    pub(super) fn count_dropped(&mut self, engine: &Engine) {
+    fn count_dropped(&mut self, engine: &Engine) {
+        self.events_since_count = 0;
         let dropped = engine.counter(Counter::EventsDropped);
         if dropped > self.dropped {
             self.log.record_dropped(dropped - self.dropped);

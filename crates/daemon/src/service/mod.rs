@@ -130,9 +130,6 @@ impl Service<'_> {
                 .turn(deadline)
                 .context("cannot wait for events")?;
             exit = self.take_events().or_else(|| self.serve_due(deadline?));
-            if let Some(log) = &mut self.flow_log {
-                log.count_dropped(&self.engine);
-            }
         }
     }
 
@@ -148,7 +145,9 @@ impl Service<'_> {
                     None
                 }
                 other => {
-                    self.flow_log.iter().for_each(|log| log.record(&other));
+                    self.flow_log
+                        .iter_mut()
+                        .for_each(|log| log.record(&other, &self.engine));
                     None
                 }
             };
