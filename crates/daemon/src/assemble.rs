@@ -52,6 +52,7 @@ pub(crate) fn assemble(
     }
     let link = link.map(|link| captured(link, files.capture));
 
+    let facts = Facts::new(description, &settings);
     let Settings {
         host,
         plan,
@@ -80,16 +81,7 @@ pub(crate) fn assemble(
     }
     let mut engine = builder.build().context("cannot start the engine")?;
     forwards.bind(&mut engine)?;
-    let control = files.control.map(|listener| {
-        let facts = Facts {
-            mode: description.mode,
-            has_command: description.spawns(),
-            started_fenced: description.is_fenced(),
-            capabilities: forwards.inbound.capabilities(),
-            templates: plan.templates.clone(),
-        };
-        Control::new(listener, &engine, facts)
-    });
+    let control = (files.control).map(|listener| Control::new(listener, &engine, facts));
     let mut service = Service {
         description,
         engine,

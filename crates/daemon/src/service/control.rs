@@ -14,8 +14,8 @@ use tracing::info;
 
 use super::Duty;
 use super::flows::describe;
-use crate::Mode;
-use crate::{fence, summary};
+use crate::settings::Settings;
+use crate::{Description, Mode, fence, summary};
 
 /// What pesto is told besides the engine's own state.
 pub(crate) struct Facts {
@@ -25,6 +25,18 @@ pub(crate) struct Facts {
     pub(crate) started_fenced: bool,
     pub(crate) capabilities: Capabilities,
     pub(crate) templates: PerFamily<Option<Interface>>,
+}
+
+impl Facts {
+    pub(crate) fn new(description: &Description, settings: &Settings) -> Self {
+        Self {
+            mode: description.mode,
+            has_command: description.spawns(),
+            started_fenced: description.is_fenced(),
+            capabilities: settings.forwards.inbound.capabilities(),
+            templates: settings.plan.templates.clone(),
+        }
+    }
 }
 
 pub(crate) struct Control {
