@@ -10,6 +10,7 @@ use passt_rules::{Action, Direction, Format, Protocol};
 const EXAMPLES: &str = "\
 Without -A or -D before them, -t and -u replace all inbound rules, and -T and -U all outbound ones.
 --allow, --deny and --rules together replace the rules that passt or pasta was given; --isolate stays.
+Rules that would open an allow-list are refused, unless they end with --allow any.
 SPEC and RULE are as for passt and pasta. With no change, the forwarding rules are listed.
 
 Examples:

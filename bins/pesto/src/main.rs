@@ -11,19 +11,13 @@ use std::io::{self, ErrorKind, Write};
 use std::process::ExitCode;
 
 use options::Options;
-use passt_control::Client;
-use passt_rules::{Loader, Policy};
+use passt_control::{Client, RuleSource};
 
-/// Talks to the server and returns the output, so that a slow reader holds up nobody else.
+/// Talks to the server and returns the output.
 fn run(options: &Options) -> Result<String, Box<dyn Error>> {
     let socket = options.socket.display();
     let on_socket = |error| format!("{socket}: {error}");
-    // A file may be slow to read, and other clients wait from the moment that we connect.
-    let mut loader = Loader::new(Policy::default(), usize::MAX);
-    for source in &options.rules {
-        source.load(&mut loader)?;
-    }
-    let policy = loader.finish();
+    let policy = RuleSource::load_all(&options.rules, usize::MAX)?.policy;
     let mut client = Client::connect(&options.socket).map_err(on_socket)?;
     if options.debug {
         eprint!("Received from {socket}:\n{}", client.tables());

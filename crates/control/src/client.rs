@@ -12,11 +12,9 @@ use crate::reply::Reply;
 use crate::{Error, Status, Tables, wire};
 
 /// How long a server may be silent. It has other clients, and may bind many ports.
-const PATIENCE: Duration = Duration::from_secs(60);
+const REPLY_TIMEOUT: Duration = Duration::from_secs(60);
 
 /// One exchange with a server.
-///
-/// Other clients wait while this one exists, so use it at once.
 #[derive(Debug)]
 pub struct Client {
     server: BufReader<UnixStream>,
@@ -24,11 +22,11 @@ pub struct Client {
 }
 
 impl Client {
-    /// Waits for its turn, and reads the server's tables.
+    /// Connects, and reads the server's tables.
     pub fn connect(path: &Path) -> Result<Self, Error> {
         let socket = UnixStream::connect(path)?;
-        socket.set_read_timeout(Some(PATIENCE))?;
-        socket.set_write_timeout(Some(PATIENCE))?;
+        socket.set_read_timeout(Some(REPLY_TIMEOUT))?;
+        socket.set_write_timeout(Some(REPLY_TIMEOUT))?;
         let mut server = BufReader::new(socket);
         if server
             .fill_buf()
@@ -109,8 +107,8 @@ impl Client {
         loop {
             match self.receive()?.ok_or(if_closed)? {
                 Reply::Configuration(configuration) => status.configuration = configuration,
-                Reply::Policy(policy) => status.policy = policy,
-                Reply::PolicyCounts(counts) => status.policy_counts = counts,
+                Reply::Policy(policy) => status.policy.extend(policy),
+                Reply::PolicyCounts(counts) => status.policy_counts.extend(counts),
                 Reply::Warning(_) => {}
                 Reply::Counters(counters) => status.counters = counters,
                 Reply::Flow(flow) => status.flows.push(flow),

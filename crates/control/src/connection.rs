@@ -1,29 +1,34 @@
 //! One client of the server, from the greeting to the last reply.
 
 use std::io::{self, ErrorKind, Read};
+use std::mem;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd};
 use std::os::unix::net::UnixStream;
 
 use nix::errno::Errno;
 use nix::sys::socket::{MsgFlags, send};
 use passt_linux::Interest;
-use passt_rules::{Direction, Policy};
+use passt_rules::Direction;
 use tracing::{debug, warn};
 
+use crate::listing::Listing;
+use crate::reload::Reload;
 use crate::reply::Reply;
 use crate::wire::{self, Request};
 use crate::{Instance, Tables};
 
-/// The flows listed in one step, which keeps a step near a tenth of a millisecond.
-const FLOWS_PER_STEP: usize = 128;
-const READ_SIZE: usize = 4096;
+/// Some hundred rules, which take a fraction of a millisecond to parse.
+const READ_SIZE: usize = 8192;
 
 #[derive(Debug)]
 enum Phase {
-    /// Holds the turn, and has sent this much of its request.
-    Asking(Vec<u8>),
-    /// Is owed the flows after this cursor.
-    Listing(Option<u64>),
+    Asking {
+        /// The tables that the client was shown, on which it bases an update.
+        greeting: Vec<u8>,
+        received: Vec<u8>,
+    },
+    Reloading(Box<Reload>),
+    Listing(Listing),
     /// Is owed only what is queued.
     Answered,
 }
@@ -33,73 +38,125 @@ pub(crate) struct Connection {
     socket: UnixStream,
     queued: Vec<u8>,
     phase: Phase,
+    has_set_rules: bool,
 }
 
 impl Connection {
     pub(crate) fn new(socket: UnixStream, instance: &impl Instance) -> io::Result<Self> {
         socket.set_nonblocking(true)?;
+        let (greeting, received) = (wire::greeting(instance), Vec::new());
         Ok(Self {
             socket,
-            queued: wire::greeting(instance),
-            phase: Phase::Asking(Vec::new()),
+            queued: greeting.clone(),
+            phase: Phase::Asking { greeting, received },
+            has_set_rules: false,
         })
     }
 
-    /// Whether the client may still send an update based on the tables that it was shown.
-    pub(crate) const fn holds_turn(&self) -> bool {
-        matches!(self.phase, Phase::Asking(_))
+    /// Whether it holds new rules that are not yet in force.
+    pub(crate) const fn is_reloading(&self) -> bool {
+        matches!(self.phase, Phase::Reloading(_))
+    }
+
+    /// Whether it has been sent a part of the outbound rules, and is owed the rest.
+    pub(crate) const fn is_listing_rules(&self) -> bool {
+        matches!(self.phase, Phase::Listing(Listing::Rules(1..)))
+    }
+
+    /// Whether it has replaced the outbound rules since the last call.
+    pub(crate) fn take_has_set_rules(&mut self) -> bool {
+        mem::take(&mut self.has_set_rules)
     }
 
     /// Does a bounded amount of work, and returns what to wait for, or `None` at the end.
     pub(crate) fn step(&mut self, instance: &mut impl Instance) -> io::Result<Option<Interest>> {
         if self.queued.is_empty() {
-            match self.phase {
-                Phase::Asking(_) => self.receive(instance)?,
-                Phase::Listing(cursor) => self.list_flows(instance, cursor)?,
+            match mem::replace(&mut self.phase, Phase::Answered) {
+                Phase::Asking { greeting, received } => self.ask(greeting, received, instance)?,
+                Phase::Reloading(reload) => self.reload(reload, instance)?,
+                Phase::Listing(listing) => self.list(listing, instance)?,
                 Phase::Answered => {}
             }
         }
         self.flush()?;
         Ok(match (&self.phase, self.queued.is_empty()) {
-            (Phase::Asking(_), true) => Some(Interest::READ),
+            (Phase::Asking { .. }, true) => Some(Interest::READ),
+            (Phase::Reloading(reload), true) if reload.needs_text() => Some(Interest::READ),
             (Phase::Answered, true) => None,
+            // Also for work that needs no input: the socket is writable at once.
             _ => Some(Interest::WRITE),
         })
     }
 
-    /// Tells a client that was too slow why it is dropped, if it is listening.
-    pub(crate) fn dismiss(mut self) -> io::Result<()> {
-        self.refuse("the request came too late; try again".into())?;
-        self.flush()
+    /// Tells the client why it is dropped, if it is listening.
+    pub(crate) fn dismiss(mut self, reason: &str) {
+        _ = self.refuse(reason.into()).and_then(|()| self.flush());
     }
 
-    fn receive(&mut self, instance: &mut impl Instance) -> io::Result<()> {
-        let Phase::Asking(received) = &mut self.phase else {
-            return Ok(());
-        };
-        let mut chunk = [0; READ_SIZE];
-        match self.socket.read(&mut chunk) {
-            Ok(0) => {
-                self.phase = Phase::Answered;
-                return Ok(());
-            }
-            Ok(len) => received.extend(&chunk[..len]),
-            Err(error) if error.kind() == ErrorKind::WouldBlock => return Ok(()),
-            Err(error) => return Err(error),
+    /// The bytes that have come, or `None` if the client has ended its stream.
+    fn read<'a>(&mut self, buffer: &'a mut [u8]) -> io::Result<Option<&'a [u8]>> {
+        match self.socket.read(buffer) {
+            Ok(len) => Ok((len > 0).then_some(&buffer[..len])),
+            Err(error) if error.kind() == ErrorKind::WouldBlock => Ok(Some(&[])),
+            Err(error) => Err(error),
         }
-        match wire::parse_request(received, instance) {
-            Ok(None) => Ok(()),
-            Ok(Some(Request::Status)) => self.begin_status(instance),
-            Ok(Some(Request::Update(tables))) => self.update(instance, &tables),
-            Ok(Some(Request::Policy(rules))) => self.set_policy(instance, rules),
+    }
+
+    fn ask(
+        &mut self,
+        greeting: Vec<u8>,
+        mut received: Vec<u8>,
+        instance: &mut impl Instance,
+    ) -> io::Result<()> {
+        match self.read(&mut [0; READ_SIZE])? {
+            Some(bytes) => received.extend(bytes),
+            None => return Ok(()),
+        }
+        match wire::parse_request(&received, instance) {
+            Ok(None) => {
+                self.phase = Phase::Asking { greeting, received };
+                Ok(())
+            }
+            Ok(Some(Request::Status)) => self.list(Listing::Configuration, instance),
+            Ok(Some(Request::Update(tables))) => match update(&greeting, tables, instance) {
+                Ok(()) => self.finish(&Reply::Done),
+                Err(reason) => self.refuse(reason),
+            },
+            Ok(Some(Request::Policy { len, start })) => {
+                self.advance_reload(Reload::new(len, instance).into(), start, instance)
+            }
             Err(error) => self.refuse(error.to_string()),
         }
     }
 
-    fn set_policy(&mut self, instance: &mut impl Instance, rules: Policy) -> io::Result<()> {
-        match instance.set_policy(rules) {
+    fn reload(&mut self, reload: Box<Reload>, instance: &mut impl Instance) -> io::Result<()> {
+        if !reload.needs_text() {
+            return self.advance_reload(reload, &[], instance);
+        }
+        match self.read(&mut [0; READ_SIZE])? {
+            Some(bytes) => self.advance_reload(reload, bytes, instance),
+            None => Ok(()),
+        }
+    }
+
+    fn advance_reload(
+        &mut self,
+        mut reload: Box<Reload>,
+        bytes: &[u8],
+        instance: &mut impl Instance,
+    ) -> io::Result<()> {
+        if let Err(error) = reload.feed(bytes, instance) {
+            return self.refuse(error.to_string());
+        }
+        if !reload.review(instance) {
+            self.phase = Phase::Reloading(reload);
+            return Ok(());
+        }
+        match reload.apply(instance) {
             Ok(warnings) => {
+                self.has_set_rules = true;
                 for warning in warnings {
+                    warn!("{warning}");
                     Reply::Warning(warning).append_to(&mut self.queued)?;
                 }
                 self.finish(&Reply::Done)
@@ -108,19 +165,12 @@ impl Connection {
         }
     }
 
-    fn update(&mut self, instance: &mut impl Instance, tables: &Tables) -> io::Result<()> {
-        let [inbound, outbound] = Direction::ALL.map(|direction| tables.rules(direction));
-        match instance.set_forwards(inbound, outbound) {
-            Ok(()) => {
-                debug!(
-                    "pesto set {} inbound and {} outbound rules",
-                    inbound.len(),
-                    outbound.len()
-                );
-                self.finish(&Reply::Done)
-            }
-            Err(error) => self.refuse(error.to_string()),
+    fn list(&mut self, listing: Listing, instance: &impl Instance) -> io::Result<()> {
+        match listing.step(instance, &mut self.queued)? {
+            Some(next) => self.phase = Phase::Listing(next),
+            None => self.finish(&Reply::Done)?,
         }
+        Ok(())
     }
 
     /// The C client reads no verdict, so the log is where its user finds the reason.
@@ -132,43 +182,6 @@ impl Connection {
     fn finish(&mut self, last: &Reply) -> io::Result<()> {
         self.phase = Phase::Answered;
         last.append_to(&mut self.queued)
-    }
-
-    fn begin_status(&mut self, instance: &impl Instance) -> io::Result<()> {
-        self.phase = Phase::Listing(None);
-        let settings = instance.configuration().into_iter();
-        let replies = [
-            Reply::Configuration(settings.map(|(name, value)| (name.into(), value)).collect()),
-            Reply::Policy(
-                instance
-                    .policy()
-                    .rules()
-                    .map(|rule| rule.to_string())
-                    .collect(),
-            ),
-            Reply::PolicyCounts(instance.policy_counts()),
-            Reply::Counters(
-                instance
-                    .counters()
-                    .map(|(name, count)| (name.into(), count))
-                    .collect(),
-            ),
-        ];
-        replies
-            .iter()
-            .try_for_each(|reply| reply.append_to(&mut self.queued))
-    }
-
-    fn list_flows(&mut self, instance: &impl Instance, after: Option<u64>) -> io::Result<()> {
-        for (cursor, flow) in instance.flows(after).take(FLOWS_PER_STEP) {
-            self.phase = Phase::Listing(Some(cursor));
-            Reply::Flow(flow).append_to(&mut self.queued)?;
-        }
-        if self.queued.is_empty() {
-            self.finish(&Reply::Done)
-        } else {
-            Ok(())
-        }
     }
 
     fn flush(&mut self) -> io::Result<()> {
@@ -185,6 +198,25 @@ impl Connection {
         }
         Ok(())
     }
+}
+
+/// Puts in force what a client has made of the tables in its `greeting`.
+fn update(greeting: &[u8], mut tables: Tables, instance: &mut impl Instance) -> Result<(), String> {
+    let present = wire::greeting(instance);
+    if present != greeting {
+        let [shown, present] =
+            [greeting, &present].map(|mut bytes| wire::read_greeting(&mut bytes));
+        let merged = shown.and_then(|shown| present?.with_changes(&shown, &tables));
+        tables = merged.map_err(|error| error.to_string())?;
+    }
+    let [inbound, outbound] = Direction::ALL.map(|direction| tables.rules(direction));
+    (instance.set_forwards(inbound, outbound)).map_err(|error| error.to_string())?;
+    debug!(
+        "pesto set {} inbound and {} outbound rules",
+        inbound.len(),
+        outbound.len()
+    );
+    Ok(())
 }
 
 impl AsFd for Connection {

@@ -1,8 +1,9 @@
 //! What the server needs from the program that it controls.
 
 use std::fmt::Display;
+use std::ops::Range;
 
-use passt_rules::{Capabilities, Direction, Forward, Policy};
+use passt_rules::{Capabilities, Direction, Forward, HostView, Policy, Translation};
 
 use crate::Flow;
 
@@ -27,24 +28,24 @@ pub trait Instance {
     /// The outbound policy.
     fn policy(&self) -> &Policy;
 
-    /// How many flows and lookups each rule of the policy has decided.
-    fn policy_counts(&self) -> Vec<u64> {
-        Vec::new()
-    }
+    /// How many flows and lookups the rules at `places` have decided.
+    fn policy_counts(&self, places: Range<usize>) -> Vec<u64>;
 
-    /// Puts `rules` in place of the user's, and ends the flows that they deny.
-    ///
-    /// Returns warnings about them, or why nothing was changed. Both are shown to the user.
-    fn set_policy(&mut self, rules: Policy) -> Result<Vec<String>, String> {
-        let _ = rules;
-        Err("this server's outbound rules are fixed".into())
-    }
+    /// The host, by which new rules are [classified](Policy::classify).
+    fn host(&self) -> &HostView;
+
+    /// The guest's special addresses, for warnings about new rules.
+    fn translation(&self) -> &Translation;
+
+    /// The most that new rules may take beside those in force, as [`Policy::memory`] counts.
+    fn memory_for_rules(&self) -> usize;
+
+    /// Puts `policy` in force and ends the flows that it denies, or tells the user why not.
+    fn set_policy(&mut self, policy: Policy) -> Result<(), String>;
 
     /// Whether clients must be in the listener's network namespace, because the guest
-    /// could reach the socket's file.
-    fn refuses_other_namespaces(&self) -> bool {
-        false
-    }
+    /// could reach the socket's file. This also ends connections that were made earlier.
+    fn refuses_other_namespaces(&self) -> bool;
 
     /// Event counts by name.
     fn counters(&self) -> impl Iterator<Item = (&'static str, u64)>;

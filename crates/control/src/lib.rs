@@ -1,9 +1,11 @@
 //! The pesto and passt-repair protocols.
 //!
+//! This crate is internal: its interface changes freely, though the protocols do not.
+//!
 //! **pesto** changes the forwarding rules of a running passt or pasta, and shows
 //! what it is doing. The [`Server`] greets a [`Client`] with its [`Tables`]; the
-//! client answers with complete replacements, or asks for the [`Status`]. That
-//! is a read, modify and write, so clients take turns. The bytes are those of
+//! client answers with complete replacements, or asks for the [`Status`]. If
+//! the tables have changed meanwhile, the server applies just the difference. The bytes are those of
 //! the C implementation, and either side works with its counterpart there. Our
 //! additions come where that protocol has ended: a verdict on an update, and
 //! requests that the C server refuses, for the status and for new outbound rules.
@@ -51,6 +53,8 @@ mod flow_log;
 mod instance;
 mod listen;
 mod log_file;
+mod listing;
+mod reload;
 mod repair;
 mod repair_helper;
 mod reply;
@@ -68,7 +72,7 @@ pub use listen::listen;
 pub use log_file::{Claim, LogFile, Retention};
 pub use repair::{Repair, RepairMode};
 pub use repair_helper::{RepairError, RepairHelper};
-pub use rule_source::RuleSource;
+pub use rule_source::{LoadedRules, RuleSource};
 pub use server::Server;
 pub use status::{Flow, Status};
 pub use tables::Tables;

@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::{Error, Flow};
 
-/// Far above the longest line, which is the policy's.
+/// Far above the longest line, also that of an older server, which sends all rules in one.
 const MAX_LINE: u64 = 64 << 20;
 
 /// One line from the server.

@@ -1,18 +1,19 @@
 //! The options that give outbound rules, which passt, pasta and pesto share.
 
 use std::error::Error;
+use std::fmt;
 use std::fs::File;
 use std::io::{BufRead, BufReader};
 use std::path::{Path, PathBuf};
 
-use passt_rules::{Action, Format, Loader, Pattern};
+use passt_rules::{Action, Format, Loader, Pattern, Policy};
 
 /// One of `--allow`, `--deny` and `--rules`.
 #[derive(Clone, Debug)]
 pub enum RuleSource {
     /// One rule.
     Rule(Action, Pattern),
-    /// A file, which is read only by [`RuleSource::load`], as it may be a pipe.
+    /// A file, which is read only by [`RuleSource::load_all`], as it may be a pipe.
     File(Format, PathBuf),
 }
 
@@ -33,37 +34,69 @@ impl RuleSource {
         }
     }
 
-    /// Adds its rules. An error names the option.
+    /// The rules of all `sources`, within `memory_limit`. An error names the option at fault.
     ///
-    /// An empty file of rules, or list of what is allowed, is an error: as no rule at all, it
-    /// would leave everything open.
-    pub fn load(&self, loader: &mut Loader) -> Result<(), String> {
-        let added = match self {
-            Self::Rule(action, pattern) => {
-                loader.push(*action, pattern.clone()).map_err(Into::into)
+    /// An empty file never leaves more open than a full one would. An empty list of what is
+    /// allowed allows nothing, and an empty file of rules is an error unless all else is denied.
+    pub fn load_all(sources: &[Self], memory_limit: usize) -> Result<LoadedRules, String> {
+        let mut loader = Loader::new(Policy::default(), memory_limit);
+        let (mut ends, mut empty) = (Vec::new(), Vec::new());
+        for source in sources {
+            let start = loader.policy().len();
+            let added = match source {
+                Self::Rule(action, pattern) => {
+                    loader.push(*action, pattern.clone()).map_err(Into::into)
+                }
+                Self::File(format, path) => read(&mut loader, *format, path),
+            };
+            added.map_err(|error| format!("{source}: {error}"))?;
+            ends.push(loader.policy().len());
+            empty.extend((loader.policy().len() == start).then_some(source));
+        }
+        let mut policy = loader.finish();
+        for source in empty {
+            match source {
+                _ if policy.is_allow_list() || policy.allows_the_rest() => {}
+                Self::File(Format::List(Action::Deny), _) => {}
+                Self::File(Format::List(_), _) => policy.push(Action::Deny, Pattern::ANY),
+                _ => {
+                    return Err(format!(
+                        "{source} has no rules: to allow nothing, add --deny any; to allow the rest, --allow any"
+                    ));
+                }
             }
-            Self::File(format, path) => read(loader, *format, path),
-        };
-        added.map_err(|error| match self {
-            Self::Rule(action, pattern) => format!("--{action} {pattern}: {error}"),
-            Self::File(Format::List(action), path) => format!("--{action} @{path:?}: {error}"),
-            Self::File(_, path) => format!("--rules {path:?}: {error}"),
-        })
+        }
+        Ok(LoadedRules { policy, ends })
+    }
+}
+
+/// What [`RuleSource::load_all`] read.
+#[derive(Debug)]
+#[non_exhaustive]
+pub struct LoadedRules {
+    /// The rules, in order.
+    pub policy: Policy,
+    /// For each source, the place after its last rule.
+    pub ends: Vec<usize>,
+}
+
+/// The option, as the user gave it.
+impl fmt::Display for RuleSource {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Rule(action, pattern) => write!(f, "--{action} {pattern}"),
+            Self::File(Format::List(action), path) => write!(f, "--{action} @{path:?}"),
+            Self::File(_, path) => write!(f, "--rules {path:?}"),
+        }
     }
 }
 
 fn read(loader: &mut Loader, format: Format, path: &Path) -> Result<(), Box<dyn Error>> {
-    let before = loader.policy().len();
     let mut file = BufReader::new(File::open(path)?);
     while let bytes @ [_, ..] = file.fill_buf()? {
         let len = bytes.len();
         loader.feed(format, bytes)?;
         file.consume(len);
     }
-    loader.end_file(format)?;
-    if loader.policy().len() == before && format != Format::List(Action::Deny) {
-        let remedy = "to allow nothing, give --deny any; to allow everything, --allow any";
-        return Err(format!("the file has no rules: {remedy}").into());
-    }
-    Ok(())
+    Ok(loader.end_file(format)?)
 }

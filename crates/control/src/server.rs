@@ -1,7 +1,8 @@
 //! The control socket's server: who is served, and when.
 
 use std::io::{self, ErrorKind};
-use std::os::unix::net::{UnixListener, UnixStream};
+use std::os::fd::AsFd;
+use std::os::unix::net::UnixListener;
 use std::time::{Duration, Instant};
 
 use passt_linux::{ACCEPT_RETRY, Interest, Poller, Watcher, namespace_cookie};
@@ -10,10 +11,10 @@ use tracing::{debug, warn};
 use crate::Instance;
 use crate::connection::Connection;
 
-/// How long a client may keep the others waiting before it has sent its request.
-const TURN: Duration = Duration::from_secs(5);
 /// The most clients connected at once.
-const MAX_CLIENTS: usize = 8;
+const MAX_CLIENTS: usize = 32;
+/// When there are that many, one that has been idle for this long makes room for another.
+const IDLE_TIMEOUT: Duration = Duration::from_secs(1);
 /// Clients' tokens count up from the next one.
 const LISTENER_TOKEN: u64 = 0;
 
@@ -21,14 +22,13 @@ const LISTENER_TOKEN: u64 = 0;
 struct Client {
     token: u64,
     connection: Connection,
+    last_active: Instant,
 }
 
 /// Serves pesto clients without ever blocking.
 ///
-/// One client at a time has the turn, from its greeting until its request; the
-/// next ones wait in the socket's backlog. A turn ends after five seconds. Reading
-/// the answer needs no turn and may take any time, but of eight clients, the one
-/// that has been still for longest makes room for a ninth.
+/// No client waits for another, unless there are 32: then the one that has been idle for
+/// longest makes room, once that is a second.
 ///
 /// Whoever can connect is trusted, so make the socket with [`listen`](crate::listen).
 #[derive(Debug)]
@@ -40,7 +40,7 @@ pub struct Server {
     /// The one that was active last is at the end.
     clients: Vec<Client>,
     last_token: u64,
-    /// Set while the listener is not watched: the end of the turn or pause.
+    /// Set while the listener is not watched: when to accept clients again.
     deadline: Option<Instant>,
     has_refused: bool,
 }
@@ -82,23 +82,22 @@ impl Server {
         for token in events.map(|event| event.token).collect::<Vec<_>>() {
             match token {
                 LISTENER_TOKEN => self.accept(instance, now)?,
-                token => self.step(token, instance)?,
+                token => self.step(token, instance, now)?,
             }
         }
         if self.deadline.is_some_and(|deadline| deadline <= now) {
             self.wait_until(None)?;
-            let late = self
-                .clients
-                .iter()
-                .position(|client| client.connection.holds_turn());
-            if let Some(index) = late {
-                self.clients.remove(index).connection.dismiss()?;
-            }
         }
         Ok(())
     }
 
     fn accept(&mut self, instance: &impl Instance, now: Instant) -> io::Result<()> {
+        if self.clients.len() == MAX_CLIENTS {
+            let room_at = self.clients[0].last_active + IDLE_TIMEOUT;
+            if now < room_at {
+                return self.wait_until(Some(room_at));
+            }
+        }
         let socket = match self.listener.accept() {
             Ok((socket, _)) => socket,
             Err(error) if error.kind() == ErrorKind::WouldBlock => return Ok(()),
@@ -108,17 +107,22 @@ impl Server {
             return Ok(());
         }
         if self.clients.len() == MAX_CLIENTS {
-            self.clients.remove(0);
+            let idle = self.clients.remove(0).connection;
+            idle.dismiss("this client was idle, and others were waiting; try again");
         }
         self.last_token += 1;
         let (token, connection) = (self.last_token, Connection::new(socket, instance)?);
         self.watcher.add(&connection, token, Interest::WRITE)?;
-        self.clients.push(Client { token, connection });
-        self.wait_until(Some(now + TURN))
+        self.clients.push(Client {
+            token,
+            connection,
+            last_active: now,
+        });
+        Ok(())
     }
 
     /// Whether the client is known to be in our network namespace.
-    fn admits(&mut self, client: &UnixStream) -> bool {
+    fn admits(&mut self, client: &impl AsFd) -> bool {
         let reason = match (namespace_cookie(&self.listener), namespace_cookie(client)) {
             (Ok(ours), Ok(theirs)) if ours == theirs => return true,
             (Ok(_), Ok(_)) => "it is in another network namespace",
@@ -131,22 +135,48 @@ impl Server {
         false
     }
 
-    fn step(&mut self, token: u64, instance: &mut impl Instance) -> io::Result<()> {
+    fn step(&mut self, token: u64, instance: &mut impl Instance, now: Instant) -> io::Result<()> {
         let Some(index) = self.clients.iter().position(|client| client.token == token) else {
             return Ok(());
         };
         let mut client = self.clients.remove(index);
-        let held_turn = client.connection.holds_turn();
-        let next = client.connection.step(instance);
-        let goes_on = matches!(next, Ok(Some(_)));
-        if held_turn && !(goes_on && client.connection.holds_turn()) {
-            self.wait_until(None)?;
+        // The guest may have connected before there were any rules.
+        let is_admitted = !instance.refuses_other_namespaces() || self.admits(&client.connection);
+        let next = if is_admitted {
+            client.connection.step(instance)
+        } else {
+            Ok(None)
+        };
+        let has_set_rules = client.connection.take_has_set_rules();
+        if has_set_rules {
+            self.dismiss_all(
+                Connection::is_listing_rules,
+                "the rules have changed; try again",
+            );
         }
-        if let Some(interest) = next? {
+        // There is memory for one set of new rules, and a stalled client must not hold it.
+        if has_set_rules || client.connection.is_reloading() {
+            self.dismiss_all(
+                Connection::is_reloading,
+                "another client has sent newer rules",
+            );
+        }
+        if let Ok(Some(interest)) = next {
             self.watcher.modify(&client.connection, token, interest)?;
+            client.last_active = now;
             self.clients.push(client);
         }
-        Ok(())
+        if self.deadline.is_some() && self.clients.len() < MAX_CLIENTS {
+            self.wait_until(None)?;
+        }
+        next.map(drop)
+    }
+
+    fn dismiss_all(&mut self, is_meant: fn(&Connection) -> bool, reason: &str) {
+        let meant = self
+            .clients
+            .extract_if(.., |client| is_meant(&client.connection));
+        meant.for_each(|client| client.connection.dismiss(reason));
     }
 
     /// Keeps new clients waiting until `deadline`, or lets them in.

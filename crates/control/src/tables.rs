@@ -33,6 +33,22 @@ impl Tables {
             .find(|table| table.direction() == direction);
         table.ok_or(Error::NoTable(direction))
     }
+
+    /// These tables, changed as a client has changed `before` into `after`.
+    pub(crate) fn with_changes(mut self, before: &Self, after: &Self) -> Result<Self, Error> {
+        for table in &mut self.0 {
+            let [before, after] = [before, after].map(|tables| tables.rules(table.direction()));
+            let present = table.rules().to_vec();
+            let kept =
+                (present.iter()).filter(|rule| after.contains(rule) || !before.contains(rule));
+            let added =
+                (after.iter()).filter(|rule| !before.contains(rule) && !present.contains(rule));
+            table.clear();
+            kept.chain(added)
+                .try_for_each(|rule| table.add(rule.clone()))?;
+        }
+        Ok(self)
+    }
 }
 
 /// Each table's name, with a line for each rule below it.

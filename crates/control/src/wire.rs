@@ -216,40 +216,39 @@ pub(crate) fn policy_request(policy: &Policy) -> Vec<u8> {
 }
 
 /// What a client wants.
-pub(crate) enum Request {
+pub(crate) enum Request<'a> {
     Status,
     Update(Tables),
-    Policy(Policy),
+    /// The length of a rules file, and as much of it as has come.
+    Policy {
+        len: usize,
+        start: &'a [u8],
+    },
 }
 
 /// The checked request that `received` starts with, or `None` while it is incomplete.
 ///
 /// A message that could only grow past two full tables or a full policy is an error at once.
-pub(crate) fn parse_request(
-    received: &[u8],
+pub(crate) fn parse_request<'a>(
+    received: &'a [u8],
     instance: &impl Instance,
-) -> Result<Option<Request>, Error> {
+) -> Result<Option<Request<'a>>, Error> {
     match received {
         [STATUS_REQUEST, ..] => Ok(Some(Request::Status)),
-        [POLICY_REQUEST, rest @ ..] => Ok(parse_policy(rest)?.map(Request::Policy)),
+        [POLICY_REQUEST, rest @ ..] => parse_policy(rest),
         _ => Ok(parse_update(received, instance)?.map(Request::Update)),
     }
 }
 
-fn parse_policy(received: &[u8]) -> Result<Option<Policy>, Error> {
-    let Ok((len, rest)) = U32::read_from_prefix(received) else {
+fn parse_policy(received: &[u8]) -> Result<Option<Request<'_>>, Error> {
+    let Ok((len, start)) = U32::read_from_prefix(received) else {
         return Ok(None);
     };
     let len = len.get() as usize;
     if len > Policy::MAX_TEXT {
         return Err(passt_rules::Error::PolicyFull.into());
     }
-    let Some(text) = rest.get(..len) else {
-        return Ok(None);
-    };
-    let mut policy = Policy::default();
-    policy.push_lines(text)?;
-    Ok(Some(policy))
+    Ok(Some(Request::Policy { len, start }))
 }
 
 fn parse_update(received: &[u8], instance: &impl Instance) -> Result<Option<Tables>, Error> {

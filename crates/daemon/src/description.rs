@@ -15,6 +15,7 @@ use passt_tap::Mac;
 use tracing::Level;
 
 use crate::Invalid;
+use crate::budget::Budget;
 use crate::error::ensure;
 use crate::forwards::Forwards;
 
@@ -74,6 +75,10 @@ pub struct Description {
     pub credentials_file: Option<PathBuf>,
     /// The proxy's credentials are in its URL, on our command line.
     pub has_credentials_in_args: bool,
+    /// There is a rule, a proxy or `--isolate`, even if that is only an empty list.
+    pub(crate) has_fence_options: bool,
+    /// How our memory is divided.
+    pub(crate) budget: Budget,
     /// Warnings about the description itself, to be logged once the log is open.
     pub warnings: Vec<String>,
 }
@@ -92,6 +97,18 @@ impl Description {
         let has_queues = self.has_tap() || self.vm.vhost_user;
         let message = "--threads needs a link with several queues: pasta's tap, or --vhost-user";
         ensure(self.threads <= 1 || has_queues, message).map_err(Invalid)?;
+        if let Some(path) = self
+            .config
+            .policy
+            .allowed_sockets()
+            .next()
+            .filter(|_| !self.spawns())
+        {
+            let remedy = "only a command that pasta spawns is kept from Unix sockets; leave it out";
+            return Err(Invalid(
+                format!("the rule for unix:{}: {remedy}", path.display()).into(),
+            ));
+        }
         let has_family = PerFamily::from_fn(|family| self.host.families[family].is_some());
         Forwards::new(self, has_family).map(drop).map_err(Invalid)
     }
@@ -108,13 +125,13 @@ impl Description {
 
     /// Whether the guest is kept from going wherever it likes.
     pub(crate) fn is_fenced(&self) -> bool {
-        !self.config.policy.is_empty() || self.config.proxy.is_some()
+        self.has_fence_options
     }
 
     /// Whether a command asks the DNS forwarding address rather than the host's resolvers.
     /// One that configures its own network, or has none, keeps the host's file if it can.
     pub(crate) fn gives_own_resolv_conf(&self) -> bool {
-        self.spawns() && self.has_tap() && (self.container.configure || self.is_fenced())
+        self.spawns() && self.container.configure
     }
 }
 
@@ -169,6 +186,8 @@ pub struct PortSpec {
     pub protocol: Protocol,
     /// The specification, such as `8080:80` or `auto`.
     pub text: String,
+    /// The user did not ask for it.
+    pub is_default: bool,
 }
 
 impl PortSpec {
@@ -178,6 +197,7 @@ impl PortSpec {
             direction,
             protocol,
             text: text.into(),
+            is_default: false,
         }
     }
 }

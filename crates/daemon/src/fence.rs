@@ -1,22 +1,40 @@
 //! What the user is told of the outbound rules and the proxy.
 
 use passt_engine::{Config, Proxy};
-use passt_inany::{Addr, Family};
-use passt_rules::{Area, HostView, Reach};
+use passt_inany::{Addr, Endpoint, Family};
+use passt_rules::{Area, Forward, HostView, Protocol, Reach, Review};
 use tracing::{info, warn};
 
+use crate::isolation::is_named;
 use crate::listing::{MAX_RULES, line, list};
 
-/// Logs the likely mistakes in the rules, and returns what it logged.
-pub(crate) fn warn_of_mistakes(config: &Config) -> Vec<String> {
-    let mut all = config.policy.warnings(&config.translation);
-    let first = all.by_ref().take(MAX_RULES);
-    let mut warnings: Vec<_> = first.map(|warning| warning.to_string()).collect();
-    if let more @ 1.. = all.count() {
-        warnings.push(format!("{more} more rules have such faults"));
+/// Logs the rules that never match, and the ports of `-T` and `-U` in `outbound` that they close.
+pub(crate) fn warn_of_mistakes(config: &Config, host: &HostView, outbound: &[Forward]) {
+    let mut review = Review::new(config.policy.clone());
+    while !review.step(host, &config.translation) {}
+    review
+        .finish()
+        .1
+        .iter()
+        .for_each(|warning| warn!("{warning}"));
+    for rule in outbound.iter().filter(|rule| is_named(rule)) {
+        let is_open = |port| {
+            let loopback =
+                Family::ALL.map(|family| Endpoint::new(Addr::loopback(family), rule.map(port)));
+            (loopback.iter()).any(|to| config.policy.allows(rule.protocol, *to, host))
+        };
+        if !rule.ports().any(is_open) {
+            let (option, protocol) = if rule.protocol == Protocol::Tcp {
+                ("-T", "tcp")
+            } else {
+                ("-U", "udp")
+            };
+            warn!(
+                "the rules deny {option} {}: put --allow {protocol}:host:{} before them",
+                rule.first, rule.to
+            );
+        }
     }
-    warnings.iter().for_each(|warning| warn!("{warning}"));
-    warnings
 }
 
 /// Logs the rules, and what they leave open.
@@ -29,7 +47,10 @@ pub(crate) fn summarise(config: &Config, host: &HostView) {
     line("Proxy for all TCP but the host's", &proxy_urls(config));
     line("Past the proxy", &exemptions(config));
     summarise_aliases(config, host);
-    if rules.is_empty() {
+    if rules.is_allow_list() {
+        info!("What no rule allows is denied");
+    }
+    if !rules.restricts() {
         return info!(
             "The guest can reach the host's other addresses and local networks (use --isolate to stop it)"
         );
@@ -42,12 +63,14 @@ pub(crate) fn summarise(config: &Config, host: &HostView) {
         match config.policy.reach(area, host) {
             Reach::Nothing => info!("The guest cannot reach {what}"),
             Reach::Part => info!("The guest can reach {what}, as far as the rules allow"),
-            Reach::All if area == Area::Internet => {}
+            Reach::All if area == Area::Internet => info!("The rules leave the internet open"),
             Reach::All => info!("The guest can reach {what}"),
         }
     }
     if config.policy.allows_any_query() {
         info!("Lookups are not limited to a list: the guest can ask a resolver for any name");
+    } else {
+        info!("Only names that the rules allow are looked up");
     }
 }
 

@@ -42,6 +42,13 @@ impl Forwards {
         })
     }
 
+    pub(crate) const fn table(&self, direction: Direction) -> &ForwardTable {
+        match direction {
+            Direction::Inbound => &self.inbound,
+            Direction::Outbound => &self.outbound,
+        }
+    }
+
     pub(crate) fn rules(&self) -> impl Iterator<Item = &Forward> {
         self.inbound.rules().iter().chain(self.outbound.rules())
     }

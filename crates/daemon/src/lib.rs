@@ -26,6 +26,7 @@
 #![deny(clippy::unwrap_used, clippy::expect_used, clippy::panic)]
 
 mod assemble;
+mod budget;
 mod cli;
 mod command;
 mod confinement;
@@ -36,6 +37,7 @@ mod fence;
 mod files;
 mod forwards;
 mod helpers;
+mod isolation;
 mod listing;
 mod log;
 mod retry;

@@ -5,9 +5,9 @@ use passt_host::{Follower, Plan};
 use passt_inany::{Family, PerFamily};
 use tracing::warn;
 
-use crate::Description;
 use crate::error::Result;
 use crate::forwards::Forwards;
+use crate::{Description, isolation};
 
 pub(crate) struct Settings {
     pub(crate) host: Host,
@@ -26,18 +26,22 @@ impl Settings {
         let (mut host, follower) = Host::open_with_follower(options, &mut config)?;
         let plan = host.take_plan().ok_or("the host has no plan")?;
         warn_of_unused_resolvers(description, &config);
-        let memory_limit = passt_host::memory_limit().and_then(|bytes| bytes.try_into().ok());
-        if let Some(bytes) = memory_limit {
-            config.fit_into(bytes);
-        }
+        description.budget.limit(&mut config);
         let has_family = PerFamily::from_fn(|family| plan.networks[family].is_some());
+        let forwards = Forwards::new(description, has_family)?;
+        if config.policy.is_isolating() {
+            let resolvers = description.host.dns_servers.as_deref().unwrap_or_default();
+            let exceptions = isolation::exceptions(resolvers, forwards.outbound.rules())?;
+            config.policy.isolate_except(exceptions);
+        }
+        config.policy.classify(host.view());
         Ok(Self {
             host,
             follower,
             plan,
             config,
-            forwards: Forwards::new(description, has_family)?,
-            memory_limit,
+            forwards,
+            memory_limit: description.budget.cap(),
         })
     }
 }

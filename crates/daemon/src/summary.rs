@@ -12,7 +12,7 @@ use crate::{Mode, fence};
 
 /// Logs the start-up summary.
 pub(crate) fn log(plan: &Plan, config: &Config, host: &HostView, forwards: &Forwards) {
-    fence::warn_of_mistakes(config);
+    fence::warn_of_mistakes(config, host, forwards.outbound.rules());
     if !event_enabled!(Level::INFO) {
         return;
     }
@@ -113,6 +113,15 @@ pub(crate) fn facts(
         (
             "map_host_loopback",
             both(v4.host_loopback, v6.host_loopback),
+        ),
+        (
+            "unmatched_flows",
+            if config.policy.is_allow_list() {
+                "denied"
+            } else {
+                "allowed"
+            }
+            .to_owned(),
         ),
         ("proxy", fence::proxy_urls(config)),
         ("no_proxy", fence::exemptions(config)),

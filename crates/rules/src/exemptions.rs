@@ -86,7 +86,7 @@ impl FromIterator<Pattern> for Exemptions {
 fn parse_item(item: &str) -> Result<Pattern, Error> {
     let is_word = |word: &str| word.parse::<Name>().is_ok_and(|name| !name.is_numeric());
     let mut pattern = match item.parse::<Pattern>() {
-        _ if item == "*" => Pattern::all_of(Target::Any),
+        _ if item == "*" => Pattern::ANY,
         // Container tools put the unspecified address here. It leads to the host.
         _ if matches!(item, "0.0.0.0" | "::") => Pattern::all_of(Target::Host),
         Err(Error::Target(_)) if is_word(split_ports(item).0) && !item.starts_with("tcp:") => {

@@ -57,7 +57,9 @@ pub use forward::{Direction, Forward};
 pub use host::{HostView, Resolver, check_interface_name};
 pub use name::Name;
 pub use pattern::Pattern;
-pub use policy::{Action, Area, Denial, Format, Loader, Policy, Reach, Rule, Verdict, Warning};
+pub use policy::{
+    Action, Area, Denial, Format, Loader, Policy, Reach, Review, Rule, Verdict, Warning,
+};
 pub use ports::PortSet;
 pub use protocol::Protocol;
 pub use subject::Subject;

@@ -44,6 +44,9 @@ pub struct Pattern {
 }
 
 impl Pattern {
+    /// `any`.
+    pub const ANY: Self = Self::all_of(Target::Any);
+
     pub(crate) const fn all_of(target: Target<'static>) -> Self {
         Self {
             target,

@@ -3,7 +3,7 @@
 use std::cell::Cell;
 use std::fmt::Display;
 use std::io::{ErrorKind, Read};
-use std::ops::RangeInclusive;
+use std::ops::{Range, RangeInclusive};
 use std::os::unix::net::UnixStream;
 use std::path::{Path, PathBuf};
 use std::thread;
@@ -13,7 +13,7 @@ use passt_control::{Flow, Instance, Server};
 use passt_inany::Port;
 use passt_linux::Poller;
 use passt_rules::Direction::{self, Inbound, Outbound};
-use passt_rules::{Capabilities, Forward, ForwardTable, Policy, Protocol};
+use passt_rules::{Capabilities, Forward, ForwardTable, HostView, Policy, Protocol, Translation};
 use tempfile::TempDir;
 
 pub(crate) const EPHEMERAL: &RangeInclusive<Port> = &(Port(32768)..=Port(60999));
@@ -24,6 +24,8 @@ pub(crate) struct StandIn {
     pub(crate) rules: [Vec<Forward>; 2],
     pub(crate) is_passt: bool,
     pub(crate) policy: Policy,
+    host: HostView,
+    translation: Translation,
     pub(crate) flows: u64,
     pub(crate) flows_listed: Cell<u64>,
 }
@@ -80,9 +82,29 @@ impl Instance for StandIn {
         &self.policy
     }
 
-    fn set_policy(&mut self, rules: Policy) -> Result<Vec<String>, String> {
-        self.policy = rules;
-        Ok(vec![format!("{} rules", self.policy.len())])
+    fn policy_counts(&self, places: Range<usize>) -> Vec<u64> {
+        places.map(|place| place as u64).collect()
+    }
+
+    fn host(&self) -> &HostView {
+        &self.host
+    }
+
+    fn translation(&self) -> &Translation {
+        &self.translation
+    }
+
+    fn memory_for_rules(&self) -> usize {
+        1 << 20
+    }
+
+    fn set_policy(&mut self, policy: Policy) -> Result<(), String> {
+        self.policy = policy;
+        Ok(())
+    }
+
+    fn refuses_other_namespaces(&self) -> bool {
+        false
     }
 
     fn counters(&self) -> impl Iterator<Item = (&'static str, u64)> {

@@ -108,37 +108,86 @@ fn damaged_updates_leave_tables_that_a_client_accepts() {
 }
 
 #[test]
-fn a_silent_client_loses_its_turn_and_cannot_apply_a_stale_update() {
+fn a_silent_client_delays_nobody_and_its_late_update_undoes_nothing() {
     let mut rig = Rig::new();
-    let (mut silent, next) = (rig.connect(), rig.connect());
-    assert_eq!(rig.received(&silent), greeting());
-    assert_eq!(rig.received(&next), b"");
+    let mut slow = rig.connect();
+    assert_eq!(rig.received(&slow), greeting());
+    let without_ssh = update(&[(1, &[dns()]), (3, &[automatic()])]);
+    assert_eq!(ask(&mut rig, &without_ssh), "\"done\"\n");
 
-    rig.now += Duration::from_secs(5);
-    assert_eq!(rig.received(&next), greeting());
-    assert!(
-        String::from_utf8(rig.received(&silent))
-            .unwrap()
-            .contains("too late")
-    );
-    assert!(silent.write_all(&update(&[])).is_err());
+    slow.write_all(&update(&[(1, &[ssh(), dns()])])).unwrap();
+    assert_eq!(rig.received(&slow), b"\"done\"\n");
+    let only_dns = StandIn::new().rules[0][1..].to_vec();
+    assert_eq!(rig.instance.rules, [only_dns, vec![]]);
 }
 
 #[test]
-fn clients_that_stop_reading_hold_up_nobody_and_are_limited() {
+fn clients_that_stop_reading_are_limited_and_make_room() {
     let mut rig = Rig::new();
     rig.instance.flows = 100_000;
-    let stalled = [(); 9].map(|()| {
+    let stalled = [(); 32].map(|()| {
         let mut client = rig.connect();
         assert_eq!(rig.received(&client), greeting());
         client.write_all(&[0xff]).unwrap();
         rig.settle();
         client
     });
+    let next = rig.connect();
+    assert_eq!(rig.received(&next), b"");
+    rig.now += Duration::from_secs(1);
+    assert_eq!(rig.received(&next), greeting());
     let dropped = stalled.each_ref().map(passt_linux::has_hung_up);
     assert_eq!(dropped, std::array::from_fn(|index| index == 0));
     assert_eq!(rig.server.deadline(), None);
-    assert_eq!(ask(&mut rig, &update(&[])), "\"done\"\n");
+}
+
+fn rules(text: &str) -> Vec<u8> {
+    [
+        &[0xfe][..],
+        &(text.len() as u32).to_be_bytes(),
+        text.as_bytes(),
+    ]
+    .concat()
+}
+
+#[test]
+fn rules_that_stall_halfway_change_nothing_and_give_way_to_newer_ones() {
+    let mut rig = Rig::new();
+    let mut stalled = rig.connect();
+    rig.received(&stalled);
+    stalled
+        .write_all(&rules("allow any\ndeny any\n")[..16])
+        .unwrap();
+    rig.settle();
+    assert!(rig.instance.policy.is_empty());
+    assert_eq!(ask(&mut rig, &rules("deny lan")), "\"done\"\n");
+    let answer = String::from_utf8(rig.received(&stalled)).unwrap();
+    assert!(answer.contains("newer rules"), "{answer}");
+    assert_eq!(rig.instance.policy.to_string(), "deny lan\n");
+}
+
+#[test]
+fn an_allow_list_is_opened_only_on_purpose() {
+    let mut rig = Rig::new();
+    for (text, is_taken) in [
+        ("allow a.test", true),
+        ("deny b.test", false),
+        ("allow 10.0.0.1\ndeny lan", false),
+        ("", false),
+        ("deny any", true),
+        ("deny b.test", false),
+        ("deny b.test\nallow any", true),
+        ("deny c.test", true),
+    ] {
+        let before = rig.instance.policy.clone();
+        let answer = ask(&mut rig, &rules(text));
+        assert_eq!(
+            answer.contains("--allow any"),
+            !is_taken,
+            "{text}: {answer}"
+        );
+        assert_eq!(rig.instance.policy != before, is_taken, "{text}");
+    }
 }
 
 #[test]

@@ -1,23 +1,36 @@
 //! From the options to the daemon's description.
 
-use crate::{Description, Mode, PortSpec};
+use std::ffi::OsString;
+
 use passt_autoconf::DEFAULT_MAC;
+use passt_control::RuleSource;
 use passt_engine::{Config, HostOptions};
 use passt_host::Overrides;
 use passt_inany::Family;
 use passt_rules::{Aliases, Direction, Protocol};
 
-use crate::cli::fence;
+use crate::budget::Budget;
 use crate::cli::options::Options;
+use crate::cli::{fence, podman};
 use crate::error::Result;
+use crate::{Description, Mode, PortSpec};
 
-pub(crate) fn describe(options: Options) -> Result<Description> {
+/// `args` are those that `options` were read from.
+pub(crate) fn describe(options: Options, args: &[OsString]) -> Result<Description> {
     let mut description = Description::new(options.mode);
     description.config = engine(&options);
     description.host = host(&options);
     description.ports = ports(&options);
     description.warnings = options.warnings();
-    description.config.policy = fence::policy(&options)?;
+    let cap = passt_host::memory_limit().and_then(|bytes| bytes.try_into().ok());
+    let limit = Budget::for_first_rules(cap, options.traffic.threads)?;
+    let rules = RuleSource::load_all(&options.traffic.rules, limit)?;
+    podman::check_order(args, &options, &rules.policy, &rules.ends)?;
+    description.config.policy = rules.policy;
+    if options.traffic.isolate {
+        description.config.policy.isolate();
+    }
+    description.has_fence_options = options.is_fenced();
     let rule_files = options
         .traffic
         .rules
@@ -28,7 +41,7 @@ pub(crate) fn describe(options: Options) -> Result<Description> {
         .credentials_file
         .clone_from(&options.proxy.auth_file);
     description.config.proxy = fence::proxy(&options)?;
-    // The guest needs an address to ask for stand-ins, even if the host has no resolver.
+    // The guest needs an address to send its lookups to, even if the host has no resolver.
     let proxy = description.config.proxy.as_ref();
     description.host.ensure_dns_forward = proxy.is_some_and(|proxy| proxy.scheme.resolves_names());
     description.has_credentials_in_args = description.credentials_file.is_none()
@@ -39,6 +52,7 @@ pub(crate) fn describe(options: Options) -> Result<Description> {
     description.log = options.log;
     description.vm = options.vm;
     description.container = options.container;
+    description.budget = Budget::new(cap, &description)?;
     description.check()?;
     Ok(description)
 }
@@ -109,7 +123,8 @@ fn overrides(options: &Options, family: Family) -> Overrides {
     overrides
 }
 
-/// The values of `-t`, `-u`, `-T` and `-U`. For pasta, one that was not given is `auto`.
+/// The values of `-t`, `-u`, `-T` and `-U`. For pasta, one that was not given is `auto`,
+/// unless that would lead round what the user has closed.
 fn ports(options: &Options) -> Vec<PortSpec> {
     let traffic = &options.traffic;
     let mut ports = traffic.ports.clone();
@@ -120,9 +135,13 @@ fn ports(options: &Options) -> Vec<PortSpec> {
         for direction in [Direction::Inbound, Direction::Outbound] {
             let is_given = (traffic.ports.iter())
                 .any(|spec| spec.direction == direction && spec.protocol == protocol);
-            let is_closed = direction == Direction::Outbound && traffic.isolate;
+            let is_closed =
+                options.is_fenced() || (direction == Direction::Outbound && traffic.no_map_gateway);
             if options.mode == Mode::Pasta && !(is_given || is_off || is_closed) {
-                ports.push(PortSpec::new(direction, protocol, "auto"));
+                ports.push(PortSpec {
+                    is_default: true,
+                    ..PortSpec::new(direction, protocol, "auto")
+                });
             }
         }
     }

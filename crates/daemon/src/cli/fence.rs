@@ -1,4 +1,4 @@
-//! From the options to the guest's rules and proxy.
+//! From the options to the guest's proxy.
 
 use std::fs::File;
 use std::io::Read;
@@ -7,8 +7,8 @@ use std::path::{Path, PathBuf};
 
 use passt_engine::Proxy;
 use passt_fence::proxy::{Credentials, Url};
-use passt_inany::{Endpoint, Family, Port};
-use passt_rules::{Loader, Pattern, Policy};
+use passt_inany::Family;
+use passt_rules::Pattern;
 
 use crate::cli::options::Options;
 use crate::error::{Context, Result, ensure};
@@ -22,25 +22,6 @@ pub(crate) struct ProxyOptions {
     pub(crate) url: Option<String>,
     pub(crate) auth_file: Option<PathBuf>,
     pub(crate) exemptions: Vec<Pattern>,
-}
-
-/// The user's rules in their order, and then those of `--isolate`.
-pub(crate) fn policy(options: &Options) -> Result<Policy> {
-    let mut loader = Loader::new(Policy::default(), usize::MAX);
-    for source in &options.traffic.rules {
-        source.load(&mut loader)?;
-    }
-    let mut policy = loader.finish();
-    if options.traffic.isolate {
-        // The guest asks the resolvers that the user chose by their own addresses.
-        let resolvers = options.dns.servers.iter().flatten();
-        let patterns = resolvers.flat_map(|addr| {
-            let resolver = Endpoint::new(*addr, Port::DNS);
-            ["udp", "tcp"].map(|protocol| format!("{protocol}:{resolver}").parse())
-        });
-        policy.isolate_except(patterns.collect::<Result<Vec<_>, _>>()?);
-    }
-    Ok(policy)
 }
 
 /// Reads one byte more than `limit`, so that the caller sees that there are too many.
@@ -65,7 +46,7 @@ pub(crate) fn proxy(options: &Options) -> Result<Option<Proxy>> {
     ensure(
         options.is_on(Family::V4) || !url.scheme.resolves_names(),
         format_args!(
-            "--proxy {url} needs IPv4 in the guest, for stand-in addresses: leave out -6, or use socks5://"
+            "--proxy {url} needs IPv4 in the guest, for the addresses that stand for names: leave out -6, or use socks5://"
         ),
     )?;
     let addresses = (&*url.host, url.port.0).to_socket_addrs();

@@ -16,6 +16,7 @@
 mod describe;
 mod fence;
 mod options;
+mod podman;
 
 use std::ffi::OsString;
 use std::io::{self, Write};
@@ -38,9 +39,9 @@ pub use options::command;
 #[allow(unsafe_code)]
 pub unsafe fn main(default: Mode, args: Vec<OsString>) -> ExitCode {
     let mode = options::mode_named(&args).unwrap_or(default);
-    let outcome = options::parse(mode, args).and_then(|request| match request {
+    let outcome = options::parse(mode, args.clone()).and_then(|request| match request {
         Request::Run(options) => {
-            let description = describe::describe(*options)?;
+            let description = describe::describe(*options, &args)?;
             // SAFETY: the caller vouches for it, and the files that options name are closed again.
             Ok(unsafe { crate::run(description) })
         }

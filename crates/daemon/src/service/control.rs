@@ -1,40 +1,58 @@
 //! The control socket: the engine, as pesto sees it.
 
+use std::collections::BTreeSet;
 use std::fmt::Display;
 use std::io;
+use std::ops::Range;
 use std::os::unix::net::UnixListener;
 use std::time::Instant;
 
 use passt_control::{Flow, Instance, Server};
 use passt_engine::{Engine, FlowId};
 use passt_host::Interface;
-use passt_inany::PerFamily;
-use passt_rules::{Capabilities, Direction, Forward, Policy};
+use passt_inany::{Addr, PerFamily};
+use passt_rules::{Capabilities, Direction, Forward, HostView, Policy, Translation};
 use tracing::info;
 
 use super::Duty;
 use super::flows::describe;
+use crate::budget::Budget;
+use crate::error::Result;
 use crate::settings::Settings;
-use crate::{Description, Mode, fence, summary};
+use crate::{Description, Mode, isolation, summary};
 
-/// What pesto is told besides the engine's own state.
+/// What the control socket needs to know besides the engine's own state.
 pub(crate) struct Facts {
-    pub(crate) mode: Mode,
-    /// The guest is a command, which sees our files.
-    pub(crate) has_command: bool,
-    pub(crate) started_fenced: bool,
-    pub(crate) capabilities: Capabilities,
-    pub(crate) templates: PerFamily<Option<Interface>>,
+    mode: Mode,
+    capabilities: Capabilities,
+    templates: PerFamily<Option<Interface>>,
+    host: HostView,
+    budget: Budget,
+    /// Those of `--dns`, which isolation leaves open.
+    resolvers: Vec<Addr>,
+    /// The guest has rules or a proxy, or has had rules.
+    is_fenced: bool,
+    /// The `auto` rules that nobody asked for, which end with the first outbound rule.
+    default_forwards: Vec<(Direction, Forward)>,
 }
 
 impl Facts {
     pub(crate) fn new(description: &Description, settings: &Settings) -> Self {
+        let defaults = description.ports.iter().filter(|spec| spec.is_default);
+        let default_forwards = defaults.flat_map(|spec| {
+            let rules = settings.forwards.table(spec.direction).rules().iter();
+            let rules = rules.filter(|rule| rule.protocol == spec.protocol);
+            rules.map(|rule| (spec.direction, rule.clone()))
+        });
         Self {
             mode: description.mode,
-            has_command: description.spawns(),
-            started_fenced: description.is_fenced(),
             capabilities: settings.forwards.inbound.capabilities(),
             templates: settings.plan.templates.clone(),
+            host: settings.host.view().clone(),
+            budget: description.budget,
+            resolvers: description.host.dns_servers.clone().unwrap_or_default(),
+            is_fenced: description.is_fenced(),
+            default_forwards: default_forwards.collect(),
         }
     }
 }
@@ -58,7 +76,7 @@ impl Control {
     pub(super) fn serve(&mut self, engine: &mut Engine, now: Instant) -> bool {
         let mut served = Served {
             engine,
-            facts: &self.facts,
+            facts: &mut self.facts,
             rules_changed: false,
         };
         self.server.serve(&mut served, now);
@@ -68,8 +86,44 @@ impl Control {
 
 struct Served<'a> {
     engine: &'a mut Engine,
-    facts: &'a Facts,
+    facts: &'a mut Facts,
     rules_changed: bool,
+}
+
+impl Served<'_> {
+    /// Under `--isolate`, opens just the host's ports that `-T` and `-U` now name.
+    fn follow_isolation(&mut self) -> Result {
+        if self.policy().is_isolating() {
+            let outbound = self.engine.forwards(Direction::Outbound);
+            let mut policy = self.policy().clone();
+            policy.isolate_except(isolation::exceptions(&self.facts.resolvers, outbound)?);
+            if policy != *self.policy() {
+                self.engine.set_policy(policy);
+            }
+        }
+        Ok(())
+    }
+
+    /// A guest under rules chooses no ports of the host by default, also if they come late.
+    fn end_default_forwards(&mut self) -> Result {
+        if self.facts.default_forwards.is_empty() {
+            return Ok(());
+        }
+        let [inbound, outbound] = Direction::ALL.map(|direction| {
+            let mut rules = self.engine.forwards(direction).to_vec();
+            rules.retain(|rule| {
+                !self
+                    .facts
+                    .default_forwards
+                    .contains(&(direction, rule.clone()))
+            });
+            rules
+        });
+        self.engine.set_forwards(&inbound, &outbound)?;
+        self.facts.default_forwards.clear();
+        self.rules_changed = true;
+        Ok(())
+    }
 }
 
 impl Instance for Served<'_> {
@@ -89,9 +143,9 @@ impl Instance for Served<'_> {
         inbound: &[Forward],
         outbound: &[Forward],
     ) -> Result<(), impl Display> {
-        self.engine
-            .set_forwards(inbound, outbound)
-            .inspect(|()| self.rules_changed = true)
+        self.engine.set_forwards(inbound, outbound)?;
+        self.rules_changed = true;
+        self.follow_isolation()
     }
 
     fn configuration(&self) -> Vec<(&'static str, String)> {
@@ -102,19 +156,49 @@ impl Instance for Served<'_> {
         &self.engine.config().policy
     }
 
-    fn policy_counts(&self) -> Vec<u64> {
-        self.engine.policy_counts().to_vec()
+    fn policy_counts(&self, places: Range<usize>) -> Vec<u64> {
+        self.engine
+            .policy_counts()
+            .get(places)
+            .unwrap_or_default()
+            .to_vec()
     }
 
-    fn set_policy(&mut self, rules: Policy) -> Result<Vec<String>, String> {
-        info!("pesto set {} outbound rules", rules.len());
-        self.engine.set_policy(self.policy().replaced_by(rules));
-        Ok(fence::warn_of_mistakes(self.engine.config()))
+    fn host(&self) -> &HostView {
+        &self.facts.host
     }
 
+    fn translation(&self) -> &Translation {
+        &self.engine.config().translation
+    }
+
+    fn memory_for_rules(&self) -> usize {
+        self.facts.budget.for_new_rules(self.policy().memory())
+    }
+
+    fn set_policy(&mut self, policy: Policy) -> Result<(), String> {
+        let [old, new] =
+            [self.policy(), &policy].map(|rules| BTreeSet::from_iter(rules.allowed_sockets()));
+        if let Some(path) = old.symmetric_difference(&new).next() {
+            let remedy = "give the same unix: rules as at the start";
+            return Err(format!(
+                "unix:{} cannot be opened or closed while we run: {remedy}",
+                path.display()
+            ));
+        }
+        self.end_default_forwards()
+            .map_err(|error| error.to_string())?;
+        info!("pesto set {} outbound rules", policy.len());
+        self.facts.is_fenced = true;
+        self.engine.set_policy(policy);
+        // The old rules may lie below the new ones in the heap.
+        passt_sandbox::trim_heap();
+        Ok(())
+    }
+
+    /// A namespace may see our files, whoever made it. A VM cannot.
     fn refuses_other_namespaces(&self) -> bool {
-        let has_rules = self.facts.started_fenced || *self.policy() != Policy::default();
-        self.facts.has_command && has_rules
+        self.facts.mode == Mode::Pasta && self.facts.is_fenced
     }
 
     fn counters(&self) -> impl Iterator<Item = (&'static str, u64)> {

@@ -21,6 +21,11 @@ impl Policy {
         }
     }
 
+    /// Whether the rules say `allow any`, before any `deny any`.
+    pub fn allows_the_rest(&self) -> bool {
+        self.facts.catch_all == Some(Action::Allow)
+    }
+
     /// Decides, once, which `allow` rules are exceptions on this host.
     ///
     /// Only the host tells that an address with no private prefix is its own or a neighbour's.

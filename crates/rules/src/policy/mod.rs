@@ -4,6 +4,7 @@ mod allow_list;
 mod judge;
 mod load;
 mod reach;
+mod review;
 mod rule;
 mod text;
 mod warning;
@@ -16,6 +17,7 @@ use passt_inany::Prefix;
 
 pub use self::load::Loader;
 pub use self::reach::{Area, Reach};
+pub use self::review::Review;
 pub use self::rule::{Action, Denial, Rule, Verdict};
 pub use self::text::Format;
 pub use self::warning::Warning;

@@ -45,6 +45,8 @@ impl Options {
     fn imply(&mut self) {
         self.process.foreground |= self.spawns();
         self.guest.no_ndp |= self.traffic.no_icmp;
+        let has_tap = self.vm.fd.is_none() && !self.container.splice_only;
+        self.container.configure |= self.spawns() && has_tap && self.is_fenced();
         self.guest.no_ra |= self.container.configure;
         self.traffic.no_map_gateway |= self.traffic.isolate;
         self.traffic.host_lo_to_ns_lo |= self.container.splice_only;

@@ -107,6 +107,11 @@ impl Options {
         self.mode == Mode::Pasta && !self.container.exists()
     }
 
+    /// Whether there is a rule, a proxy or `--isolate`.
+    pub(crate) fn is_fenced(&self) -> bool {
+        !self.traffic.rules.is_empty() || self.traffic.isolate || self.proxy.url.is_some()
+    }
+
     /// Whether `-4` or `-6` leaves `family` on.
     pub(crate) fn wants(&self, family: Family) -> bool {
         self.traffic.only_family != Some(family.other())

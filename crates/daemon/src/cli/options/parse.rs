@@ -26,10 +26,17 @@ SPEC is \"none\", or [[ADDR][%INTERFACE]/]ITEM,... where an ITEM is
   PORT[-PORT][:[ADDR/]PORT[-PORT]]  these ports, and where in the guest they lead
   ~PORT[-PORT]                      except these
   all                               every port outside the host's ephemeral range
-  auto                              pasta only, and its default: ports that have a listener
+  auto                              pasta only: ports that have a listener; its default, unless
+                                    there is a rule, --proxy or --isolate
 
-RULE is [tcp:|udp:|icmp:]TARGET[:PORT[-PORT]], where TARGET is a name, *.NAME for all below it,
-an address, a CIDR range (IPv6 in brackets before a port), \"internet\", \"host\", \"lan\" or \"any\".
+RULE is [tcp:|udp:|icmp:]TARGET[:PORT[-PORT]], where TARGET is an address, a CIDR range (IPv6 in
+brackets before a port), \"internet\", \"host\", \"lan\", \"any\", or names:
+  example.org                       this name; it leads into the LAN only with 'RULE in lan'
+  *.example.org                     every name below it
+  .example.org                      both
+  db-*.example.org                  any characters within that label
+dns:NAME and dns:any are about lookups alone, and unix:PATH opens a Unix socket to pasta's command.
+@FILE has a RULE on each line, or is a hosts file.
 ";
 
 const PASST_EXAMPLES: &str = "\
@@ -42,7 +49,8 @@ const PASTA_EXAMPLES: &str = "\
 Examples:
   pasta --config-net                            a shell with a network of its own
   pasta --config-net -t 8080:80 -- nginx        a server, on the host's port 8080
-  pasta --config-net --isolate -- ./untrusted   a program that reaches only the internet
+  pasta --allow example.org -- ./untrusted      a program that reaches only that site
+  pasta --isolate -- ./untrusted                a program that reaches only the internet
   pasta --config-net 4242                       connect the namespaces of process 4242";
 
 /// Abbreviations that a release accepted, and that a later option would have made ambiguous.

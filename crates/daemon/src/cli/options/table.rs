@@ -2,17 +2,17 @@
 
 use std::path::PathBuf;
 
-use crate::Logging;
+use passt_control::RuleSource;
 use passt_inany::Family;
-use passt_rules::Action;
 use passt_rules::Direction::{Inbound, Outbound};
 use passt_rules::Protocol::{Tcp, Udp};
+use passt_rules::{Action, Exemptions, Format};
 use tracing::Level;
 
 use super::values::{self, domain, interface, mac, number, on_link, unicast};
 use super::{Mode, Options};
+use crate::Logging;
 use crate::error::Result;
-use passt_control::RuleSource;
 
 /// One option.
 pub(super) struct Definition {
@@ -211,7 +211,7 @@ const FORWARDING: &[Definition] = &[
         |o, text| values::number(text, 1..=64).map(|count| o.traffic.threads = count)),
     flag("--splice-only", "Make no tap: only forward loopback traffic",
         |o| o.container.splice_only = true).pasta(),
-    path("-c --conf-path PATH", "A socket for pesto, which changes forwarding and shows the status",
+    path("-c --conf-path PATH", "A socket for pesto, which changes forwarding and rules, and shows the status",
         |o, path| o.process.control_socket = Some(path)),
 ];
 
@@ -219,21 +219,21 @@ const FORWARDING: &[Definition] = &[
 const OUTBOUND: &[Definition] = &[
     flag("--isolate", "The internet only: neither the host nor its local networks",
         |o| o.traffic.isolate = true),
-    text("--allow RULE", "Allow flows that the guest starts; the first rule that matches decides",
+    text("--allow RULE|@FILE", "Allow only these flows and lookups, or except them from a later --deny",
         |o, text| o.add_rule(Action::Allow, text)),
-    text("--deny RULE", "Refuse them; a flow that matches no rule is allowed",
+    text("--deny RULE|@FILE", "Refuse these; the first rule that matches decides",
         |o, text| o.add_rule(Action::Deny, text)),
     path("--rules FILE", "Read such rules, as lines of \"allow RULE\" and \"deny RULE\"",
-        |o, path| o.traffic.rules.push(RuleSource::File(passt_rules::Format::Rules, path))),
+        |o, path| o.traffic.rules.push(RuleSource::File(Format::Rules, path))),
     text("--proxy URL", "Send all TCP but the host's through socks5://, socks5h:// or http://HOST:PORT",
         |o, text| store(&mut o.proxy.url, Ok(text.into()))),
     path("--proxy-auth FILE", "The proxy's credentials, as one line USER:PASSWORD",
         |o, path| o.proxy.auth_file = Some(path)),
-    text("--no-proxy RULE", "Let these flows go past the proxy",
-        |o, text| { o.proxy.exemptions.push(text.parse()?); Ok(()) }),
+    text("--no-proxy LIST", "Let these go past the proxy: rules, or the value of NO_PROXY",
+        |o, text| { o.proxy.exemptions.extend(Exemptions::parse_list(text)?); Ok(()) }),
     text("--map-host-loopback ADDR|none", "This address leads to the host's loopback [default: the gateway]",
         Options::set_host_loopback),
-    flag("--no-map-gw", "The gateway's address leads to the real gateway",
+    flag("--no-map-gw", "The gateway's address leads to the real gateway; -T and -U default to none",
         |o| o.traffic.no_map_gateway = true),
     text("--map-guest-addr ADDR|none", "This address leads to the host's own, which the guest shadows",
         |o, text| o.set_alias(text, |f| &mut f.host_address)),
@@ -282,7 +282,7 @@ const LOGGING: &[Definition] = &[
         |o, text| store(&mut o.log.file_limit, values::log_size(text))),
     path("--flow-log FILE", "Record each flow, denial and lookup as a line of JSON",
         |o, path| o.log.flows = Some(path)),
-    text("--flow-log-size BYTES", "The flow log's limit; its older half makes room [default: 67108864]",
+    text("--flow-log-size BYTES", "The flow log's limit; older lines make room [default: 67108864]",
         |o, text| store(&mut o.log.flows_limit, number(text, Logging::FLOWS_LIMITS))),
     text("--stats SECONDS", "In the foreground, print counters that changed, at most this often",
         |o, text| number(text, 0..=u32::MAX).map(|seconds| o.log.stats_seconds = seconds)),

@@ -179,9 +179,44 @@ fn an_ambiguous_abbreviation_is_told_from_an_unknown_option() {
 #[test]
 fn rules_keep_their_order() {
     let options = passt("--deny 10.0.0.1 --allow lan --deny any");
-    let policy = crate::cli::fence::policy(&options).unwrap();
+    let policy = crate::cli::describe::describe(options, &[])
+        .unwrap()
+        .config
+        .policy;
     let rules: Vec<_> = policy.rules().map(|rule| rule.to_string()).collect();
     assert_eq!(rules, ["deny 10.0.0.1", "allow lan", "deny any"]);
+}
+
+#[test]
+fn a_fence_closes_the_ports_that_are_open_by_default() {
+    let automatic = |line| {
+        let ports = crate::cli::describe::describe(pasta(line), &[])
+            .unwrap()
+            .ports;
+        let ports = ports.iter().filter(|spec| spec.text == "auto");
+        ports
+            .map(|spec| format!("{} {};", spec.direction, spec.protocol))
+            .collect::<String>()
+    };
+    assert_eq!(automatic("").matches(';').count(), 4);
+    assert_eq!(automatic("--no-map-gw"), "inbound TCP;inbound UDP;");
+    assert_eq!(automatic("--deny lan -u auto"), "inbound UDP;");
+    for fence in [
+        "--isolate",
+        "--allow any",
+        "--deny @/dev/null",
+        "--proxy socks5://192.0.2.1",
+    ] {
+        assert_eq!(automatic(fence), "", "{fence}");
+        assert!(pasta(fence).container.configure, "{fence}");
+    }
+    for own_set_up in ["42", "--splice-only", "--fd 3"] {
+        assert!(
+            !pasta(&format!("--isolate {own_set_up}"))
+                .container
+                .configure
+        );
+    }
 }
 
 #[test]
