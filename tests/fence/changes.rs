@@ -94,6 +94,9 @@ fn a_bad_rule_changes_nothing_and_a_doubtful_one_is_warned_of() {
             "pesto --deny host --rules {rules} --allow good.test {control}"
         ));
         assert_contains(&ran.stderr, &["warning", "never match"]);
+        let ran = as_user(&format!("pesto --deny lan {control}"));
+        assert_eq!(ran.status, 1);
+        assert_contains(&ran.stderr, &["allow-list", "--allow any"]);
         assert_eq!(
             status(&control)["policy"],
             json!(["deny host", "deny any", "allow good.test"])

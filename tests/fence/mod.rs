@@ -1,6 +1,7 @@
 //! The fence: rules by name, the proxy, the flow log, and changes while it runs.
 
 mod changes;
+mod defaults;
 mod names;
 mod openings;
 mod pressure;

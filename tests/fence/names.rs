@@ -96,18 +96,22 @@ fn queries_that_share_a_frame_or_a_connection_are_judged_one_by_one() {
 
 #[test]
 #[ignore = "needs root, for a lab"]
-fn a_name_opens_neither_the_host_nor_an_isolated_lan() {
+fn a_name_never_opens_the_host_and_the_lan_only_if_its_rule_says_so() {
     lab(|| {
         internet();
-        let rules = "--allow '*.good.test' --deny any";
-        let [mapped, open, isolated] = ["", "--no-map-gw", "--isolate"].map(|option| {
-            let guest = fenced(Link::Tap, &format!("{rules} {option}"));
+        let [mapped, open, plain] = [
+            "'*.good.test in lan'",
+            "'*.good.test in lan' --no-map-gw",
+            "'*.good.test' --no-map-gw",
+        ]
+        .map(|rule| {
+            let guest = fenced(Link::Tap, &format!("--allow {rule}"));
             assert_eq!(guest.ask(FORWARDER, "loopback.good.test"), "127.0.0.1");
             assert_eq!(guest.ask(FORWARDER, "lan.good.test"), GATEWAY4.to_string());
             guest
         });
         assert_refused(&mapped, HOST, GATEWAY4, 7000);
-        assert_refused(&isolated, REMOTE, GATEWAY4, 7000);
+        assert_refused(&plain, REMOTE, GATEWAY4, 7000);
         chat(&open.pair(REMOTE, (GATEWAY4, 7000)));
     });
 }
@@ -183,17 +187,16 @@ fn the_summary_and_the_warnings_say_what_is_open() {
             assert_eq!(ran.status, 0, "{}", ran.stderr);
             ran.stderr
         };
-        let careless = said("--isolate --allow tcp:any:443 --deny any");
+        let isolated = said("--isolate --allow tcp:any:443");
+        assert_contains(&isolated, &["cannot reach the host", "any name"]);
         assert_contains(
-            &careless,
+            &said("--allow good.test"),
             &[
-                "warning",
-                "\"internet\"",
-                "can reach the host, as far",
-                "any name",
+                "no rule allows is denied",
+                "cannot reach local",
+                "Only names",
             ],
         );
-        assert_contains(&said("--allow good.test"), &["warning", "no deny rule"]);
         assert_contains(
             &said("--deny any --allow good.test"),
             &["warning", "never match"],

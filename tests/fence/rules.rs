@@ -226,13 +226,14 @@ fn hand_made_frames_do_not_reach_the_host_under_other_spellings() {
 
 #[test]
 #[ignore = "needs root, for a lab"]
-fn dns_passes_unless_its_address_is_named() {
+fn allowed_lookups_pass_unless_their_address_is_named() {
     lab(|| {
         Dns::serve(REMOTE, FAR4, "203.0.113.1");
-        let guest = Guest::pasta("--dns-forward 169.254.1.1 --deny tcp:169.254.1.1 --deny any");
+        let guest =
+            Guest::pasta("--dns-forward 169.254.1.1 --deny tcp:169.254.1.1 --allow dns:any");
         assert_eq!(guest.lookup("169.254.1.1").as_deref(), Some("203.0.113.1"));
         assert_eq!(guest.lookup_over_tcp("169.254.1.1"), None);
-        assert_eq!(guest.lookup(FAR4), None);
+        assert_denied(&guest, REMOTE, FAR4, 7000);
     });
 }
 

@@ -79,11 +79,13 @@ impl Budget {
     }
 
     /// For the names that the guest has looked up, and their addresses.
+    #[cfg_attr(not(test), expect(dead_code))]
     pub(crate) const fn for_names(&self) -> usize {
         self.names
     }
 
     /// For the lines that wait to be written to the flow log.
+    #[cfg_attr(not(test), expect(dead_code))]
     pub(crate) const fn for_flow_log(&self) -> usize {
         self.flow_log
     }

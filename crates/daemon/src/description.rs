@@ -14,9 +14,8 @@ use passt_sandbox::Identity;
 use passt_tap::Mac;
 use tracing::Level;
 
-use crate::Invalid;
 use crate::budget::Budget;
-use crate::error::ensure;
+use crate::error::{Result, ensure};
 use crate::forwards::Forwards;
 
 /// Which of the two programs runs.
@@ -47,45 +46,44 @@ impl fmt::Display for Mode {
 
 /// What to run. Start from [`Description::new`].
 #[derive(Clone, Debug, Default)]
-#[non_exhaustive]
-pub struct Description {
+pub(crate) struct Description {
     /// The kind of guest.
-    pub mode: Mode,
+    pub(crate) mode: Mode,
     /// Our own process.
-    pub process: Process,
+    pub(crate) process: Process,
     /// What is recorded, and where.
-    pub log: Logging,
+    pub(crate) log: Logging,
     /// The engine's settings, as far as they do not come from the host.
-    pub config: Config,
+    pub(crate) config: Config,
     /// How the rest is taken from the host.
-    pub host: HostOptions,
+    pub(crate) host: HostOptions,
     /// The ports to forward.
-    pub ports: Vec<PortSpec>,
+    pub(crate) ports: Vec<PortSpec>,
     /// Leave no checksum or segmentation to the other end of a tap or of vhost-user.
-    pub no_offloads: bool,
+    pub(crate) no_offloads: bool,
     /// The queues of a tap or of vhost-user, each with a thread. Zero counts as one.
-    pub threads: usize,
+    pub(crate) threads: usize,
     /// The link to a virtual machine.
-    pub vm: Vm,
+    pub(crate) vm: Vm,
     /// pasta's namespaces.
-    pub container: Container,
+    pub(crate) container: Container,
     /// Every file of rules and every list that was read, as the options spell them.
-    pub rule_files: Vec<PathBuf>,
+    pub(crate) rule_files: Vec<PathBuf>,
     /// The file that the proxy's credentials were read from.
-    pub credentials_file: Option<PathBuf>,
+    pub(crate) credentials_file: Option<PathBuf>,
     /// The proxy's credentials are in its URL, on our command line.
-    pub has_credentials_in_args: bool,
+    pub(crate) has_credentials_in_args: bool,
     /// There is a rule, a proxy or `--isolate`, even if that is only an empty list.
     pub(crate) has_fence_options: bool,
     /// How our memory is divided.
     pub(crate) budget: Budget,
     /// Warnings about the description itself, to be logged once the log is open.
-    pub warnings: Vec<String>,
+    pub(crate) warnings: Vec<String>,
 }
 
 impl Description {
     /// A run that copies the host's network and forwards no port.
-    pub fn new(mode: Mode) -> Self {
+    pub(crate) fn new(mode: Mode) -> Self {
         Self {
             mode,
             ..Self::default()
@@ -93,10 +91,10 @@ impl Description {
     }
 
     /// Finds the mistakes that show before anything is made.
-    pub fn check(&self) -> Result<(), Invalid> {
+    pub(crate) fn check(&self) -> Result {
         let has_queues = self.has_tap() || self.vm.vhost_user;
         let message = "--threads needs a link with several queues: pasta's tap, or --vhost-user";
-        ensure(self.threads <= 1 || has_queues, message).map_err(Invalid)?;
+        ensure(self.threads <= 1 || has_queues, message)?;
         if let Some(path) = self
             .config
             .policy
@@ -105,12 +103,10 @@ impl Description {
             .filter(|_| !self.spawns())
         {
             let remedy = "only a command that pasta spawns is kept from Unix sockets; leave it out";
-            return Err(Invalid(
-                format!("the rule for unix:{}: {remedy}", path.display()).into(),
-            ));
+            return Err(format!("the rule for unix:{}: {remedy}", path.display()).into());
         }
         let has_family = PerFamily::from_fn(|family| self.host.families[family].is_some());
-        Forwards::new(self, has_family).map(drop).map_err(Invalid)
+        Forwards::new(self, has_family).map(drop)
     }
 
     /// Whether pasta makes namespaces for a command, rather than joining some.
@@ -137,62 +133,59 @@ impl Description {
 
 /// Our own process.
 #[derive(Clone, Debug, Default)]
-#[non_exhaustive]
-pub struct Process {
+pub(crate) struct Process {
     /// Stay with the caller when ready, as pasta always does with a command.
-    pub foreground: bool,
+    pub(crate) foreground: bool,
     /// The user to become. Root becomes `nobody` otherwise.
-    pub run_as: Option<Identity>,
+    pub(crate) run_as: Option<Identity>,
     /// Use `chroot` where `pivot_root` is impossible.
-    pub chroot_fallback: bool,
+    pub(crate) chroot_fallback: bool,
     /// Where the PID is written when ready.
-    pub pid_file: Option<PathBuf>,
+    pub(crate) pid_file: Option<PathBuf>,
     /// Where pesto connects.
-    pub control_socket: Option<PathBuf>,
+    pub(crate) control_socket: Option<PathBuf>,
 }
 
 /// What is recorded, and where.
 #[derive(Clone, Debug, Default)]
-#[non_exhaustive]
-pub struct Logging {
+pub(crate) struct Logging {
     /// The least important level that is logged, if not `INFO`.
-    pub level: Option<Level>,
+    pub(crate) level: Option<Level>,
     /// A file to log to, instead of syslog.
-    pub file: Option<PathBuf>,
+    pub(crate) file: Option<PathBuf>,
     /// The most bytes in that file, if not 1 MiB.
-    pub file_limit: Option<u64>,
+    pub(crate) file_limit: Option<u64>,
     /// The time between two prints of the counters, or 0 for none.
-    pub stats_seconds: u32,
+    pub(crate) stats_seconds: u32,
     /// A pcap file for the guest's link.
-    pub capture: Option<PathBuf>,
+    pub(crate) capture: Option<PathBuf>,
     /// A file or pipe for a line of JSON about each flow, denial and lookup.
-    pub flows: Option<PathBuf>,
+    pub(crate) flows: Option<PathBuf>,
     /// The most bytes in that file, if not 64 MiB.
-    pub flows_limit: Option<u64>,
+    pub(crate) flows_limit: Option<u64>,
 }
 
 impl Logging {
     /// What [`Logging::flows_limit`] may be.
-    pub const FLOWS_LIMITS: RangeInclusive<u64> = FlowLog::MIN_FILE_LIMIT..=i64::MAX as u64;
+    pub(crate) const FLOWS_LIMITS: RangeInclusive<u64> = FlowLog::MIN_FILE_LIMIT..=i64::MAX as u64;
 }
 
 /// Ports to forward, as `-t`, `-u`, `-T` and `-U` spell them.
 #[derive(Clone, Debug, PartialEq, Eq)]
-#[non_exhaustive]
-pub struct PortSpec {
+pub(crate) struct PortSpec {
     /// Inbound for the host's ports, outbound for those of the guest's loopback.
-    pub direction: Direction,
+    pub(crate) direction: Direction,
     /// TCP or UDP.
-    pub protocol: Protocol,
+    pub(crate) protocol: Protocol,
     /// The specification, such as `8080:80` or `auto`.
-    pub text: String,
+    pub(crate) text: String,
     /// The user did not ask for it.
-    pub is_default: bool,
+    pub(crate) is_default: bool,
 }
 
 impl PortSpec {
     /// The text is read at start-up, as its meaning depends on the host.
-    pub fn new(direction: Direction, protocol: Protocol, text: impl Into<String>) -> Self {
+    pub(crate) fn new(direction: Direction, protocol: Protocol, text: impl Into<String>) -> Self {
         Self {
             direction,
             protocol,
@@ -204,59 +197,57 @@ impl PortSpec {
 
 /// The link to a virtual machine.
 #[derive(Clone, Debug, Default)]
-#[non_exhaustive]
-pub struct Vm {
+pub(crate) struct Vm {
     /// Where the VMM connects, if not at the first free `/tmp/passt_N.socket`.
-    pub socket: Option<PathBuf>,
+    pub(crate) socket: Option<PathBuf>,
     /// A connected stream socket to use instead, or instead of pasta's tap. It implies `one_off`.
-    pub fd: Option<RawFd>,
+    pub(crate) fd: Option<RawFd>,
     /// Quit when the VMM disconnects.
-    pub one_off: bool,
+    pub(crate) one_off: bool,
     /// Speak vhost-user rather than the stream protocol.
-    pub vhost_user: bool,
+    pub(crate) vhost_user: bool,
     /// Where passt-repair connects, if not next to the VMM's socket.
-    pub repair_socket: Option<PathBuf>,
+    pub(crate) repair_socket: Option<PathBuf>,
     /// Have no socket for passt-repair.
-    pub no_repair: bool,
+    pub(crate) no_repair: bool,
     /// Quit once the VM has migrated away.
-    pub migrate_exit: bool,
+    pub(crate) migrate_exit: bool,
     /// Close migrated connections rather than keep them silent.
-    pub migrate_no_linger: bool,
+    pub(crate) migrate_no_linger: bool,
 }
 
 /// pasta's namespaces. Without `pid` and `netns`, they are made for a command.
 #[derive(Clone, Debug, Default)]
-#[non_exhaustive]
-pub struct Container {
+pub(crate) struct Container {
     /// The process whose network namespace is joined.
-    pub pid: Option<i32>,
+    pub(crate) pid: Option<i32>,
     /// The program and its arguments; the user's login shell if empty.
-    pub command: Vec<OsString>,
+    pub(crate) command: Vec<OsString>,
     /// The network namespace to join.
-    pub netns: Option<PathBuf>,
+    pub(crate) netns: Option<PathBuf>,
     /// The user namespace to join.
-    pub userns: Option<PathBuf>,
+    pub(crate) userns: Option<PathBuf>,
     /// Neither join nor create a user namespace.
-    pub netns_only: bool,
+    pub(crate) netns_only: bool,
     /// Stay when the namespace's file or process is gone.
-    pub no_netns_quit: bool,
+    pub(crate) no_netns_quit: bool,
     /// Bring the tap up, with addresses and routes.
-    pub configure: bool,
+    pub(crate) configure: bool,
     /// Give it one address, not all of the template interface's.
-    pub no_copy_addresses: bool,
+    pub(crate) no_copy_addresses: bool,
     /// Give it one default route, not all of the template interface's routes.
-    pub no_copy_routes: bool,
+    pub(crate) no_copy_routes: bool,
     /// The tap's name, if not the template interface's.
-    pub tap_name: Option<String>,
+    pub(crate) tap_name: Option<String>,
     /// The tap's MAC address, if not a random one.
-    pub tap_mac: Option<Mac>,
+    pub(crate) tap_mac: Option<Mac>,
     /// Make no tap: only forward loopback traffic.
-    pub splice_only: bool,
+    pub(crate) splice_only: bool,
 }
 
 impl Container {
     /// Whether it names a network namespace that exists already.
-    pub fn exists(&self) -> bool {
+    pub(crate) fn exists(&self) -> bool {
         self.pid.is_some() || self.netns.is_some()
     }
 }

@@ -1,22 +1,10 @@
 //! Failures, as finished messages for the user.
 
-use std::fmt::{self, Display};
+use std::fmt::Display;
 
 /// Nothing here handles a failure by its kind: it is printed, and the status is 1.
 pub(crate) type Error = Box<dyn std::error::Error + Send + Sync>;
 pub(crate) type Result<T = (), E = Error> = std::result::Result<T, E>;
-
-/// A [`Description`](crate::Description) that cannot be run. It displays as a message for the user.
-#[derive(Debug)]
-pub struct Invalid(pub(crate) Error);
-
-impl Display for Invalid {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.0.fmt(f)
-    }
-}
-
-impl std::error::Error for Invalid {}
 
 /// Says what was being done.
 pub(crate) trait Context<T> {

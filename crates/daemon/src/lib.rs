@@ -1,27 +1,15 @@
-//! The start-up order and the main loop of passt and pasta, from a plain [`Description`].
+//! The start-up order and the main loop of passt and pasta.
 //!
 //! A run has two stages:
 //!
-//! 1. Start-up completes the description from the host, opens all that will ever be needed,
+//! 1. Start-up completes the options from the host, opens all that will ever be needed,
 //!    starts the helper processes, and enters the sandbox. Only then does it report ready.
 //! 2. The service turns the engine, and between turns serves its other duties: signals, the
 //!    namespace's end, new listeners, a changing host, pesto and migration.
 //!
-//! [`run`] takes over the process. Call it first, from the only thread, and exit with its
-//! result. It reaches the engine only through the interface that any embedder has; to embed
-//! the networking alone, use `passt-engine`.
-//!
-//! ```no_run
-//! use passt_daemon::{Description, Mode};
-//!
-//! fn main() -> std::process::ExitCode {
-//!     let mut description = Description::new(Mode::Pasta);
-//!     description.container.command = vec!["ip".into(), "address".into()];
-//!     description.container.configure = true;
-//!     // SAFETY: the program has opened no descriptor.
-//!     unsafe { passt_daemon::run(description) }
-//! }
-//! ```
+//! This crate is internal. Its interface is what the programs and the packaging tool need:
+//! [`main`], [`command`] and [`Mode`]. It reaches the engine only through the interface that
+//! any embedder has; to embed the networking alone, use `passt-engine`.
 
 #![deny(clippy::unwrap_used, clippy::expect_used, clippy::panic)]
 
@@ -51,10 +39,10 @@ mod workers;
 use std::process::ExitCode;
 
 pub use cli::{command, main};
-pub use description::{Container, Description, Logging, Mode, PortSpec, Process, Vm};
-pub use error::Invalid;
+pub use description::Mode;
+use description::{Container, Description, Logging, PortSpec, Process, Vm};
 use log::Log;
-pub use log::escape;
+use log::escape;
 
 /// Runs passt or pasta to its end, and returns the status to exit with.
 ///
@@ -66,7 +54,7 @@ pub use log::escape;
 /// This closes every descriptor but the standard streams, and takes the one in [`Vm::fd`].
 /// Nothing in the program may own any of those.
 #[allow(unsafe_code)]
-pub unsafe fn run(description: Description) -> ExitCode {
+unsafe fn run(description: Description) -> ExitCode {
     let log = match Log::install(&description) {
         Ok(log) => log,
         Err(error) => {

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use crate::list::RuleList;
-use crate::pattern::split_ports;
+use crate::pattern::{PREFIXES, split_ports};
 use crate::scope::Service;
 use crate::target::Target;
 use crate::{Action, Error, HostView, Name, Pattern, Subject};
@@ -83,13 +83,18 @@ impl FromIterator<Pattern> for Exemptions {
     }
 }
 
+fn has_prefix(item: &str) -> bool {
+    let item = item.to_ascii_lowercase();
+    PREFIXES.iter().any(|(prefix, _)| item.starts_with(prefix))
+}
+
 fn parse_item(item: &str) -> Result<Pattern, Error> {
     let is_word = |word: &str| word.parse::<Name>().is_ok_and(|name| !name.is_numeric());
     let mut pattern = match item.parse::<Pattern>() {
         _ if item == "*" => Pattern::ANY,
         // Container tools put the unspecified address here. It leads to the host.
         _ if matches!(item, "0.0.0.0" | "::") => Pattern::all_of(Target::Host),
-        Err(Error::Target(_)) if is_word(split_ports(item).0) && !item.starts_with("tcp:") => {
+        Err(Error::Target(_)) if is_word(split_ports(item).0) && !has_prefix(item) => {
             format!(".{item}").parse()?
         }
         parsed => parsed?,

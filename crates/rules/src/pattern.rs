@@ -10,7 +10,7 @@ use crate::scope::{Scope, Service};
 use crate::target::Target;
 use crate::{Error, Protocol};
 
-const PREFIXES: [(&str, Service); 4] = [
+pub(crate) const PREFIXES: [(&str, Service); 4] = [
     ("tcp:", Service::Flows(Protocol::Tcp)),
     ("udp:", Service::Flows(Protocol::Udp)),
     ("icmp:", Service::Flows(Protocol::Icmp)),

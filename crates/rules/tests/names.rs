@@ -3,7 +3,7 @@
 use std::net::SocketAddr;
 
 use passt_rules::Protocol::{Icmp, Tcp, Udp};
-use passt_rules::{Area, HostView, Name, Policy, Protocol, Subject, Translation};
+use passt_rules::{Area, Denial, HostView, Name, Policy, Protocol, Subject, Translation};
 
 /// Rules separated by commas, of which the last may be `isolate`.
 fn policy(rules: &str) -> Policy {
@@ -71,9 +71,8 @@ fn a_label_cannot_pose_as_two() {
 }
 
 #[test]
-fn a_name_opens_neither_the_host_nor_an_isolated_lan() {
-    let [open, isolated] =
-        ["", "isolate"].map(|end| policy(&format!("allow a.test, deny any,{end}")));
+fn a_name_never_opens_the_host_and_the_lan_only_if_its_rule_says_so() {
+    let [open, isolated] = ["allow a.test in lan", "allow a.test"].map(policy);
     for to in [
         "127.0.0.1:80",
         "0.0.0.0:80",
@@ -93,6 +92,73 @@ fn a_name_opens_neither_the_host_nor_an_isolated_lan() {
     let far = subject(Tcp, "203.0.113.1:80").named(&name);
     assert!(isolated.judge(&far, &host()).is_allowed);
     assert!(!isolated.judge(&far, &HostView::default()).is_allowed);
+    let denial = |flow: Subject| isolated.judge(&flow.named(&name), &host()).denial;
+    let [near, own] = ["10.0.0.1:80", "192.0.2.2:80"].map(|to| subject(Tcp, to));
+    assert_eq!(denial(near), Some(Denial::NameLedIntoLan));
+    assert_eq!(denial(near.on_internet()), None);
+    assert_eq!(denial(own.on_internet()), Some(Denial::NameLedToHost));
+}
+
+#[test]
+fn an_allow_that_is_no_exception_makes_an_allow_list() {
+    // The rules, whether they are an allow-list, and whether they limit lookups.
+    for (rules, expected) in [
+        ("", (false, false)),
+        ("allow a.test", (true, true)),
+        ("allow a.test, isolate", (true, true)),
+        ("allow a.test, deny lan", (true, true)),
+        ("allow a.test, deny tcp:any:25", (true, true)),
+        ("allow tcp:a.test:25, deny tcp:any:25", (false, false)),
+        (
+            "allow b.a.test, allow c*.a.test, deny *.a.test",
+            (false, true),
+        ),
+        ("allow .a.test, deny *.a.test", (true, true)),
+        ("allow a.test in lan, isolate", (false, false)),
+        ("allow tcp:192.0.2.1:80, deny lan", (false, false)),
+        (
+            "allow 192.0.2.2, allow 127.0.0.1, deny host",
+            (false, false),
+        ),
+        ("allow 203.0.113.1, deny lan", (true, true)),
+        ("deny lan, allow 10.0.0.1", (true, true)),
+        ("allow 10.0.0.0/7, isolate", (true, true)),
+        ("allow tcp:internet:443", (true, false)),
+        ("allow a.test, allow any", (false, false)),
+        ("deny any", (true, true)),
+        ("deny internet", (false, true)),
+        ("allow dns:any, deny any", (true, false)),
+        ("allow dns:a.test", (true, true)),
+        ("deny dns:any", (false, true)),
+        ("allow unix:/run/a", (false, false)),
+    ] {
+        let mut policy = policy(rules);
+        policy.classify(&host());
+        assert_eq!(
+            (policy.is_allow_list(), policy.limits_lookups()),
+            expected,
+            "{rules}"
+        );
+    }
+}
+
+#[test]
+fn no_network_turns_an_allow_list_into_exceptions() {
+    let mut policy = policy("allow 203.0.113.1, deny lan");
+    policy.classify(&host());
+    let mut wide = host();
+    wide.on_link.push("203.0.113.0/24".parse().unwrap());
+    policy.classify(&wide);
+    let verdict = policy.judge(&subject(Tcp, "198.51.100.1:80"), &wide);
+    assert_eq!(verdict.denial, Some(Denial::NotListed));
+}
+
+#[test]
+fn dns_and_unix_rules_open_no_flow() {
+    let policy = policy("allow dns:a.test, deny unix:@a, allow unix:@a, allow unix:/run/B");
+    assert!(policy.judge_query(&"a.test".parse().unwrap()).is_allowed);
+    assert!(!allows(&policy, Tcp, "a.test", "203.0.113.1:53") && !policy.has_names());
+    assert!(policy.allowed_sockets().eq(["/run/B"]));
 }
 
 #[test]
@@ -145,6 +211,7 @@ fn a_query_passes_over_partial_denials_and_addresses() {
 fn new_rules_keep_the_isolation() {
     let replaced = policy("allow lan, isolate").replaced_by(policy("allow a.test"));
     assert_eq!(replaced, policy("allow a.test, isolate"));
+    assert_eq!(policy("isolate").replaced_by(replaced.clone()), replaced);
     assert_eq!(
         policy("deny any").replaced_by(policy("deny lan")),
         policy("deny lan")
@@ -156,7 +223,7 @@ fn new_rules_keep_the_isolation() {
 fn the_index_finds_the_first_match() {
     let seeds = std::env::var("SEEDS").map_or(300, |count| count.parse().unwrap());
     let targets = "any host lan internet 203.0.113.9/24 203.0.113.1 203.0.0.0/9 0.0.0.0/0 [::/0] \
-                   [64:ff9b::/96] a.test *.a.test b.a.test *.test *.b.a.test";
+                   [64:ff9b::/96] a.test *.a.test b.a.test *.test *.b.a.test .a.test b*.a.test";
     let targets: Vec<_> = targets.split(' ').collect();
     let addresses = [
         "203.0.113.1",
@@ -168,10 +235,23 @@ fn the_index_finds_the_first_match() {
     for seed in 0..seeds {
         let mut rng = fastrand::Rng::with_seed(seed);
         let mut pick = |words: &[&'static str]| *rng.choice(words).unwrap();
-        let rules: Vec<_> = (0..8)
+        let rules: Vec<_> = (0..16)
             .map(|_| {
                 let verb = pick(&["allow ", "deny ", "deny tcp:", "allow udp:"]);
-                [verb, pick(&targets), pick(&["", ":80", ":443"])].concat()
+                [
+                    verb,
+                    pick(&targets),
+                    pick(&[
+                        "",
+                        ":80",
+                        ":443",
+                        ":1-443",
+                        ":443-444",
+                        ":444-65535",
+                        ":1-65535",
+                    ]),
+                ]
+                .concat()
             })
             .collect();
         let name = pick(&["a.test", "b.a.test", "c.b.a.test", "x.org"])
@@ -228,10 +308,10 @@ fn the_reach_is_what_the_rules_leave() {
         ("isolate", "[Nothing, Nothing, Nothing, All] true"),
         (
             "allow tcp:any:443, deny any, isolate",
-            "[Part, Part, Part, Part] true",
+            "[Nothing, Nothing, Nothing, Part] true",
         ),
         (
-            "allow a.test, deny any",
+            "allow a.test in lan",
             "[Nothing, Nothing, Part, Part] false",
         ),
         (
@@ -240,11 +320,11 @@ fn the_reach_is_what_the_rules_leave() {
         ),
         (
             "allow 10.0.0.1, deny any",
-            "[Nothing, Nothing, Part, Nothing] true",
+            "[Nothing, Nothing, Part, Nothing] false",
         ),
         (
             "allow 127.0.0.1:80, deny any",
-            "[Part, Part, Nothing, Nothing] true",
+            "[Part, Part, Nothing, Nothing] false",
         ),
         (
             "deny 127.0.0.0/8, deny a.test",
@@ -274,7 +354,6 @@ fn warnings(rules: &str) -> Vec<String> {
 #[test]
 fn likely_mistakes_are_warned_of() {
     for (rules, part) in [
-        ("allow a.test", "no deny rule"),
         (
             "deny any, allow a.test",
             "\"allow a.test\" can never match, because \"deny any\"",
@@ -290,8 +369,6 @@ fn likely_mistakes_are_warned_of() {
         ("deny host, allow tcp:127.0.0.1:80", "never match"),
         ("deny 192.0.2.1", "leads to the host"),
         ("allow localhost., deny any", "never opens the host"),
-        ("allow tcp:any:443, deny any, isolate", "use \"internet\""),
-        ("allow icmp:any, allow a.test, deny any", "look up any name"),
     ] {
         let warnings = warnings(rules);
         assert!(
@@ -305,6 +382,9 @@ fn likely_mistakes_are_warned_of() {
 fn sound_rules_are_not_warned_of() {
     for rules in [
         "",
+        "allow a.test",
+        "allow *.a.test, allow b.a.test, deny any",
+        "allow any, deny 10.0.0.1, isolate",
         "allow host:80, isolate",
         "allow tcp:internet:443, deny any, isolate",
         "allow *.a.test, allow a.test, allow udp:a.test:443, deny any",

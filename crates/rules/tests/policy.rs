@@ -78,6 +78,11 @@ fn every_spelling_of_a_pattern_is_understood() {
         ("*.test", "*.test"),
         ("_ldap._tcp.corp", "_ldap._tcp.corp"),
         ("lan.:80", "lan.:80"),
+        (".Example.org.:443", ".example.org:443"),
+        ("DNS:any", "dns:any"),
+        ("tcp:nas.test:22  IN\tlan", "tcp:nas.test:22 in lan"),
+        ("UNIX:/run/My Bus", "unix:/run/My Bus"),
+        ("10.1.2.3/8", "10.0.0.0/8"),
     ] {
         let pattern: Pattern = text.parse().expect(text);
         assert_eq!(pattern.to_string(), canonical);
@@ -94,8 +99,14 @@ fn a_bad_pattern_names_its_fault() {
         ("10.0.0", "bad target"),
         ("*", "bad target"),
         ("*.", "bad name"),
-        (".github.com", "*.example.org"),
-        ("api.*.com", "bad name \"api.*.com\""),
+        ("..example.org", "*.example.org"),
+        ("example.*", "bad name \"example.*\""),
+        ("example.org..", "bad name"),
+        ("dns:lan", "dns:NAME"),
+        ("dns:a.test:53", "without a port"),
+        ("any in lan", "only a rule for a name"),
+        ("a.test in", "unexpected"),
+        ("unix:", "unix:PATH"),
         ("a..b", "bad name"),
         ("bücher.example", "xn--"),
         ("https://pypi.org/simple", "is a URL"),
@@ -206,7 +217,7 @@ fn isolation_fails_closed_without_a_view_of_the_host() {
 }
 
 #[test]
-fn dns_is_stopped_only_by_a_rule_that_names_its_address() {
+fn the_forwarder_is_closed_only_by_a_rule_that_names_its_address() {
     let forward = endpoint("169.254.1.1:53");
     for (rules, expected) in [
         (

@@ -12,7 +12,8 @@ use passt_fuzz::frames::address;
 use passt_fuzz::{Blob, Size, Steps, pick, sealed_target};
 use passt_inany::{Endpoint, Port, Prefix};
 use passt_rules::{
-    Action, Capabilities, Direction, ForwardTable, HostView, Pattern, Policy, Protocol, Translation,
+    Action, Capabilities, Direction, Exemptions, Format, ForwardTable, HostView, Loader, Pattern,
+    Policy, Protocol, Translation,
 };
 
 const EPHEMERAL: &RangeInclusive<Port> = &(Port(32768)..=Port(60999));
@@ -126,9 +127,13 @@ fn check_pattern(text: &str, port: Port) {
     let Ok(pattern) = text.parse::<Pattern>() else {
         return;
     };
-    assert_eq!(pattern.to_string().parse().ok(), Some(pattern), "{text}");
+    assert_eq!(
+        pattern.to_string().parse().ok(),
+        Some(pattern.clone()),
+        "{text}"
+    );
     let (mut denying, mut excepting) = (Policy::default(), Policy::default());
-    denying.push(Action::Deny, pattern);
+    denying.push(Action::Deny, pattern.clone());
     excepting.push(Action::Allow, pattern);
     excepting.push(Action::Deny, "any".parse().unwrap());
     let mut host = HostView::default();
@@ -140,7 +145,24 @@ fn check_pattern(text: &str, port: Port) {
     }
 }
 
+/// A list gives the same result however it is cut into pieces.
+fn check_list(text: &str) {
+    let load = |piece| {
+        let (mut loader, format) = (
+            Loader::new(Policy::default(), 1 << 20),
+            Format::List(Action::Allow),
+        );
+        (text.as_bytes().chunks(piece)).try_for_each(|bytes| loader.feed(format, bytes))?;
+        loader.end_file(format).map(|()| loader.finish())
+    };
+    assert_eq!(load(3), load(usize::MAX));
+    for pattern in Exemptions::parse_list(text).unwrap_or_default() {
+        assert_eq!(pattern.to_string().parse().ok(), Some(pattern), "{text}");
+    }
+}
+
 fn check_file(text: &str) {
+    check_list(text);
     let (mut policy, mut again) = (Policy::default(), Policy::default());
     if policy.push_lines(text.as_bytes()).is_err() {
         return assert_eq!(policy, again);

@@ -157,7 +157,7 @@ fn the_status_reads_as_text_and_as_json() {
         "inbound": ["TCP [*]:2222  =>  22", "UDP [192.0.2.1]%eth0:53-54  =>  [10.0.0.2]:5353-5354"],
         "outbound": ["TCP [*]%lo:1-255  =>  1-255 (best effort) (auto)"],
         "policy": ["deny host", "deny lan"],
-        "policy_counts": [],
+        "policy_counts": [0, 1],
         "flows": [{
             "protocol": "tcp", "direction": "outbound", "state": "established", "age_seconds": 3,
             "guest": "192.0.2.2:4000", "guest_peer": "192.0.2.1:80",
@@ -187,8 +187,16 @@ fn outbound_rules_are_replaced_whole_however_many() {
         .unwrap();
     let mut rig = Rig::new();
     let warnings = rig.with(|path| Client::connect(path)?.set_policy(&rules));
-    assert_eq!(warnings.unwrap(), ["10000 rules"]);
+    assert_eq!(warnings.unwrap(), [""; 0]);
     assert_eq!(rig.instance.policy, rules);
+    let listed = rig.with(status).unwrap();
+    assert!(
+        listed
+            .policy
+            .into_iter()
+            .eq(rules.rules().map(|rule| rule.to_string()))
+    );
+    assert!(listed.policy_counts.into_iter().eq(0..10_000));
     assert_eq!(rig.instance.rules, StandIn::new().rules);
 }
 

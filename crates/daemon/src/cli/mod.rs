@@ -1,8 +1,8 @@
 //! The command lines of passt and pasta.
 //!
 //! The arguments become `Options`, one by one and in order, and those become a
-//! [`crate::Description`]. A mistake is refused before anything is made. The rest of
-//! the run is [`crate::run`]. To embed the networking alone, use `passt-engine`.
+//! `Description`. A mistake is refused before anything is made. The rest of
+//! the run is `run`. To embed the networking alone, use `passt-engine`.
 //!
 //! ```
 //! use std::process::ExitCode;

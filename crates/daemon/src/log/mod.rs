@@ -162,7 +162,7 @@ fn rewrite<'a>(line: &'a mut String, text: fmt::Arguments<'_>) -> &'a str {
 
 /// `text` with its control characters spelled out, so that it can forge no line
 /// and command no terminal.
-pub fn escape(text: &str) -> String {
+pub(crate) fn escape(text: &str) -> String {
     let mut escaped = String::with_capacity(text.len());
     for c in text.chars() {
         match c.is_control() {
