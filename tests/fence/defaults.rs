@@ -61,7 +61,8 @@ fn late_rules_end_the_default_forwarding_and_the_guests_control() {
             container.holder.pid
         ))
         .success();
-        let connect = || container.enter(|| UnixStream::connect(scratch("control")).unwrap());
+        let connect =
+            || container.enter(|| UnixStream::connect(format!("{SCRATCH}/control")).unwrap());
         let mut early = connect();
         early.read_exact(&mut [0; 8]).unwrap();
         assert_contains(&status("control")["inbound"].to_string(), &["TCP", "UDP"]);
@@ -89,7 +90,7 @@ fn late_rules_end_the_default_forwarding_and_the_guests_control() {
 fn an_allow_for_all_containers_does_not_beat_one_containers_deny() {
     lab(|| {
         let podman = Podman::start();
-        let folder = scratch("podman/.config/containers/containers.conf.d");
+        let folder = format!("{SCRATCH}/podman/.config/containers/containers.conf.d");
         fs::create_dir(&folder).unwrap();
         let settings = "[network]\npasta_options = ['--allow', \"good.test\", {append=true}]\n";
         fs::write(format!("{folder}/fence.conf"), settings).unwrap();
@@ -112,7 +113,7 @@ fn rules_that_do_not_fit_are_refused_and_those_that_do_can_be_reloaded() {
             fs::write(file, names.collect::<String>()).unwrap();
         }
         let guest =
-            crate::process::exhaustion::limited(Link::Tap, 200, 26, "--threads 1 --deny @fits");
+            crate::process::exhaustion::limited(Link::Tap, 200, 32, "--threads 1 --deny @fits");
         let ran = as_user("pasta --deny @large true");
         assert_eq!(ran.status, 1);
         assert_contains(&ran.stderr, &["large", "raise the limit"]);

@@ -34,7 +34,7 @@ impl Budget {
     ///
     /// That leaves room to replace them by as many, and for some flows.
     pub(crate) fn for_first_rules(cap: Option<usize>, threads: usize) -> Result<usize> {
-        Ok(divisible(cap, threads)? / 4)
+        Ok(divisible(cap, threads)? / 5)
     }
 
     /// Divides `cap`. Only what is in use gets a share before the flows and the pool.
@@ -44,8 +44,10 @@ impl Budget {
         let share_if = |is_used: bool| if is_used { whole / 10 } else { 0 };
         let names = share_if(has_flow_log || description.is_fenced());
         let flow_log = share_if(has_flow_log);
-        let copies = 1 + usize::from(description.process.control_socket.is_some());
-        let rules = copies * with_overhead(description.config.policy.memory());
+        // While rules are read, their lists have up to a quarter to spare.
+        let in_force = with_overhead(description.config.policy.memory());
+        let may_reload = description.process.control_socket.is_some();
+        let rules = in_force + if may_reload { in_force / 3 * 4 } else { 0 };
 
         let rest = whole.saturating_sub(names + flow_log + rules);
         let limits = Config::default();

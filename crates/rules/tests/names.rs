@@ -285,7 +285,7 @@ fn a_bad_line_is_named_and_adds_nothing() {
             &b"# a\r\n\r\ndeny lan\r\npypi.org"[..],
             "line 4: expected \"allow RULE\"",
         ),
-        (b"allow a.test b.test", "line 1: expected"),
+        (b"allow a.test b.test", "line 1: unexpected"),
         (b"deny lan\nallow", "line 2: expected"),
         (b"deny lan\nallow a.test:0", "line 2: \"0\" is not a port"),
         (b"\xff\xfed\0e\0n\0y\0", "line 1: this is not plain text"),

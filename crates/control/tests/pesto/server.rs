@@ -50,9 +50,9 @@ fn an_update_holds_though_its_client_closes_at_once_and_omitted_tables_are_empti
 #[test]
 fn an_update_may_trickle_in() {
     let mut rig = Rig::new();
+    rig.instance.rules = Default::default();
     let mut client = rig.connect();
     rig.received(&client);
-    rig.instance.rules = Default::default();
     for byte in update(&[(3, &[automatic()]), (1, &[ssh(), dns()])]) {
         assert_eq!(rig.received(&client), b"");
         client.write_all(&[byte]).unwrap();

@@ -275,7 +275,10 @@ fn a_wrong_value_is_quoted() {
         "--deny tcp:any:0-",
         "--stats x",
         "-D 1.0.0.1 -D 1.0.0.2 -D 1.0.0.3 -D 1.0.0.4",
-        "-S a -S b+c+d+e+f -S seventh",
+        &format!(
+            "-S {} -S one-more",
+            "a+".repeat(passt_host::ResolvConf::MAX_SEARCH_DOMAINS)
+        ),
     ] {
         assert_refused(&format!("passt {args}"), args.rsplit(' ').next().unwrap());
     }
