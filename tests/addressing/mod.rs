@@ -2,6 +2,7 @@
 
 pub(crate) mod addresses;
 pub(crate) mod forwarding;
+mod host_routes;
 pub(crate) mod large_host;
 pub(crate) mod leases;
 pub(crate) mod mapping;

@@ -232,7 +232,7 @@ fn a_command_keeps_its_own_mounts_and_sees_no_other_of_ours() {
 fn a_command_under_any_rule_cannot_use_the_control_socket() {
     lab(|| {
         for (options, later) in [
-            // With the socket's folder allowed, it is up to the server to refuse.
+            // With the sockets in this folder allowed, it is up to the server to refuse.
             ("--isolate --allow unix:.", ""),
             ("--deny 10.0.0.1 --allow unix:.", ""),
             ("", "--deny any"),

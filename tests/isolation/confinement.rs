@@ -68,7 +68,13 @@ fn outside_sockets_are_closed_unless_a_rule_names_them() {
         "{undo}; try {all}; unshare -Urm sh -c '{undo}; socat -u /dev/null UNIX:/tmp/agent && echo nested'; true"
     );
     assert_eq!(confined("--isolate", &script).success(), "");
-    for (socket, remedy) in [("/tmp/missing", "name the folder"), ("@bus", "socket file")] {
+    let script = "mount --bind /tmp/agent /run/service/bus; mount --rbind /tmp /run/service
+        try UNIX:/run/service/bus UNIX:/run/service/agent";
+    assert_eq!(confined("--allow unix:/run/service", script).success(), "");
+    for (socket, remedy) in [
+        ("/tmp/missing", "start its server"),
+        ("@bus", "socket file"),
+    ] {
         let refused = confined(&format!("--allow unix:{socket}"), "echo ran");
         assert_eq!((refused.status, &*refused.stdout), (1, ""));
         assert_contains(&refused.stderr, &[socket, remedy]);
@@ -90,7 +96,10 @@ fn sockets_that_are_made_later_are_closed_as_the_summary_says() {
         command.join().unwrap()
     });
     let summary = fs::read_to_string("log").unwrap();
-    if summary.contains("by Landlock") {
+    let version =
+        sh("/usr/bin/python3 -c 'import ctypes; print(ctypes.CDLL(None).syscall(444, 0, 0, 1))'");
+    if version.trim().parse::<i32>().unwrap() >= 9 {
+        assert_contains(&summary, &["by Landlock"]);
         assert_eq!(ran.success(), "");
     } else {
         assert_contains(&summary, &["by mounts: those that exist now"]);
@@ -227,5 +236,57 @@ os.system('mount -t tmpfs none /mnt 2>/dev/null; echo $?')";
             confined("--isolate", script).success(),
             confined("", script).success()
         );
+    });
+}
+
+#[test]
+#[ignore = "needs root, for a lab"]
+fn files_that_are_given_as_descriptors_are_kept_safe_too() {
+    lab(|| {
+        as_user("echo deny any >rules; echo user:secret >login").success();
+        let options = format!(
+            "--rules /dev/fd/3 --flow-log /dev/fd/4 --proxy http://{GATEWAY4} --proxy-auth /dev/stdin \
+             3<rules 4>flows <login"
+        );
+        let script =
+            "cat login /dev/stdin; echo changed | tee -a rules flows /dev/fd/4 >/dev/null; true";
+        assert_eq!(confined(&options, script).success(), "");
+        assert_eq!(sh("cat rules flows"), "deny any\n");
+    });
+}
+
+#[test]
+#[ignore = "needs root, for a lab"]
+fn it_holds_whoever_starts_us_and_in_whichever_user_namespace() {
+    lab(|| {
+        let _agent = listen("/tmp/agent");
+        let script = "socat -u /dev/null UNIX:/tmp/agent && echo reached; umount rules; echo allow any >rules
+            cat /proc/1/environ; unshare -Urm mount -t tmpfs none /mnt && echo mounted";
+        fs::write("script", script).unwrap();
+        as_user("echo deny any >rules; chmod 666 rules").success();
+        for (run, pasta) in [
+            (try_sh as fn(&str) -> Ran, "pasta"),
+            (try_sh, "pasta --netns-only"),
+            (as_user, "unshare -Ur pasta"),
+            (as_user, "unshare -Ur pasta --netns-only"),
+            (as_user, "pasta --config-net --isolate pasta"),
+        ] {
+            let ran = run(&format!("{pasta} --rules rules sh script"));
+            assert_eq!(ran.stdout, "mounted\n", "{pasta}: {}", ran.stderr);
+            assert_eq!(sh("cat rules"), "deny any\n");
+        }
+    });
+}
+
+#[test]
+#[ignore = "needs root, for a lab, and Podman"]
+fn podman_runs_inside_a_command() {
+    lab(|| {
+        let podman = cache::tools().join("podman");
+        let script = "mkdir /a /b; echo linked >/a/file; chown 7 /a/file /b; ln /a/file /b/file; cat /b/file";
+        let printed = Podman::start().sh(&format!(
+            "unshare pasta --netns-only --deny any -- {podman:?} run --rm --network host lab sh -ec '{script}'"
+        ));
+        assert_eq!(printed, "linked\n");
     });
 }

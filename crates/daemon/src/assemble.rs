@@ -4,7 +4,7 @@ use std::time::Instant;
 
 use passt_engine::{Engine, GuestSockets};
 use passt_host::Follower;
-use passt_sandbox::{self as sandbox, Keep, Resident};
+use passt_sandbox::{self as sandbox, Keep, NamespaceThread};
 use passt_tap::{Capture, Link, StreamLink, Vmm};
 use passt_vhost_user::VhostUserLink;
 use tracing::warn;
@@ -158,21 +158,21 @@ impl Inside {
         if may_splice {
             sandbox::reserve_descriptors(RESERVED_DESCRIPTORS);
         }
-        let resident = Resident::start(container.namespaces)?;
+        let thread = NamespaceThread::start(container.namespaces)?;
         let (tap, guests_end) =
-            container::set_up_network(description, &settings.plan, &resident)?.unzip();
+            container::set_up_network(description, &settings.plan, &thread)?.unzip();
         if description.container.configure && !description.container.no_copy_addresses {
             settings.config.guest.other_addresses = settings.plan.copied_addresses();
         }
         settings.config.guest_mac = guests_end.map(|end| end.mac);
         settings.config.guest_interface_index = guests_end.map_or(0, |end| end.index);
-        let scans = may_scan.then(|| Scans::open(&resident)).transpose();
+        let scans = may_scan.then(|| Scans::open(&thread)).transpose();
         let scans = scans.context("cannot look for listening ports")?;
-        resident.run(|| sandbox::drop_capabilities(Keep::Nothing))??;
+        thread.run(|| sandbox::drop_capabilities(Keep::Nothing))??;
         Ok(Self {
             tap: tap.map(|tap| Box::new(tap) as _),
             // Otherwise the thread ends here.
-            sockets: may_splice.then(|| Box::new(SpareSockets::new(resident)) as _),
+            sockets: may_splice.then(|| Box::new(SpareSockets::new(thread)) as _),
             scans,
             watch: container.watch,
         })

@@ -13,8 +13,9 @@ use passt_inany::Family;
 use passt_sandbox::{Init, Launch, Pid};
 use tracing::debug;
 
+use crate::Description;
+use crate::confinement::{self, OwnFiles};
 use crate::error::Result;
-use crate::{Description, confinement};
 
 const DEFAULT_SHELL: &str = "/bin/sh";
 const MAX_HOSTNAME: usize = 64;
@@ -37,12 +38,12 @@ struct OwnResolvConf {
 impl Command {
     /// Makes the namespaces. The command waits for [`Self::release`].
     #[allow(unsafe_code)]
-    pub(crate) fn hold(description: &Description) -> Result<Self> {
+    pub(crate) fn hold(description: &Description, own_files: &OwnFiles) -> Result<Self> {
         let chosen = &description.container;
         if let Some(path) = &chosen.userns {
             passt_sandbox::join_user_namespace(path)?;
         }
-        let confinement = confinement::plan(description)?;
+        let confinement = confinement::plan(description, own_files)?;
         if let Some(confinement) = &confinement {
             confinement::summarise(description, confinement);
         }

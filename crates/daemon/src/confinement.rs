@@ -3,18 +3,50 @@
 use std::ffi::OsStr;
 use std::ops::Range;
 use std::os::unix::ffi::OsStrExt;
-use std::{env, process};
+use std::path::PathBuf;
+use std::{env, fs, process};
 
+use nix::libc::{STDERR_FILENO, STDIN_FILENO, STDOUT_FILENO};
 use passt_fence::proxy::{Credentials, Url};
 use passt_sandbox::{Confinement, Protection};
 use tracing::info;
 
 use crate::Description;
 use crate::error::{Result, ensure};
+use crate::files::descriptor_named;
 use crate::listing::{line, list};
 
+/// The files that options name, and how a command is kept from each.
+pub(crate) struct OwnFiles(Vec<(PathBuf, Protection)>);
+
+impl OwnFiles {
+    /// Call this before inherited descriptors are closed: a path such as `/dev/fd/3` stands for
+    /// the file that is open there.
+    pub(crate) fn list(description: &Description) -> Self {
+        let (log, process) = (&description.log, &description.process);
+        let outputs = [
+            &log.flows,
+            &log.file,
+            &log.capture,
+            &process.pid_file,
+            &process.control_socket,
+        ];
+        let read_only = (description.rule_files.iter())
+            .chain(outputs.into_iter().flatten())
+            .map(|path| (path, Protection::ReadOnly));
+        let hidden = (description.credentials_file.iter()).map(|path| (path, Protection::Hidden));
+        let by_name = |(path, protection): (&PathBuf, _)| match descriptor_named(path) {
+            None => Some((path.clone(), protection)),
+            // The command is meant to write there too.
+            Some(STDOUT_FILENO | STDERR_FILENO) => None,
+            Some(_) => Some((fs::canonicalize(path).ok()?, protection)),
+        };
+        Self(read_only.chain(hidden).filter_map(by_name).collect())
+    }
+}
+
 /// `None` for a command without rules or a proxy.
-pub(crate) fn plan(description: &Description) -> Result<Option<Confinement>> {
+pub(crate) fn plan(description: &Description, files: &OwnFiles) -> Result<Option<Confinement>> {
     if !description.is_fenced() {
         return Ok(None);
     }
@@ -29,23 +61,8 @@ pub(crate) fn plan(description: &Description) -> Result<Option<Confinement>> {
         )?;
     }
     let mut confinement = Confinement::new(sockets())?;
-    let (log, process) = (&description.log, &description.process);
-    let outputs = [
-        &log.flows,
-        &log.file,
-        &log.capture,
-        &process.pid_file,
-        &process.control_socket,
-    ];
-    for path in description
-        .rule_files
-        .iter()
-        .chain(outputs.into_iter().flatten())
-    {
-        confinement.protect(path, Protection::ReadOnly)?;
-    }
-    if let Some(path) = &description.credentials_file {
-        confinement.protect(path, Protection::Hidden)?;
+    for (path, protection) in &files.0 {
+        confinement.protect(path, *protection)?;
     }
     Ok(Some(confinement))
 }
@@ -93,6 +110,11 @@ pub(crate) fn remove_credentials_from(program: &mut process::Command, descriptio
     let Some(credentials) = proxy.and_then(|proxy| proxy.credentials.as_ref()) else {
         return;
     };
+    // From a file on its standard input, it could read them again.
+    let source = description.credentials_file.as_deref();
+    if source.and_then(descriptor_named) == Some(STDIN_FILENO) {
+        program.stdin(process::Stdio::null());
+    }
     let is_ours = |value: &OsStr| {
         let url = value.to_str().and_then(|text| text.parse::<Url>().ok());
         let in_file_form = Credentials::from_file(value.as_bytes()).ok();

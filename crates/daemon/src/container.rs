@@ -4,11 +4,12 @@ use std::io;
 use std::path::{Path, PathBuf};
 
 use passt_host::{Namespace, Plan, Setup, Tap};
-use passt_sandbox::{Keep, Namespaces, Resident};
+use passt_sandbox::{Keep, NamespaceThread, Namespaces};
 use passt_tap::TapLink;
 
 use crate::Description;
 use crate::command::Command;
+use crate::confinement::OwnFiles;
 use crate::error::{Context, Result, ensure};
 use crate::service::NamespaceWatch;
 
@@ -25,9 +26,16 @@ pub(crate) struct Container {
 impl Container {
     /// With `has_roots_rights` we stay in our own user namespace, where they hold:
     /// they reach into every other, and `/dev/net/tun` may need them.
-    pub(crate) fn find(description: &Description, has_roots_rights: bool) -> Result<Self> {
+    pub(crate) fn find(
+        description: &Description,
+        own_files: &OwnFiles,
+        has_roots_rights: bool,
+    ) -> Result<Self> {
         let chosen = &description.container;
-        let command = (description.spawns().then(|| Command::hold(description))).transpose()?;
+        let command = (description
+            .spawns()
+            .then(|| Command::hold(description, own_files)))
+        .transpose()?;
         let pid = chosen
             .pid
             .or(command.as_ref().map(|command| command.pid().0));
@@ -76,17 +84,17 @@ fn open_namespaces(description: &Description, net: &Path) -> passt_sandbox::Resu
 pub(crate) fn set_up_network(
     description: &Description,
     plan: &Plan,
-    resident: &Resident,
+    thread: &NamespaceThread,
 ) -> Result<Option<(TapLink, Tap)>> {
     let chosen = &description.container;
-    let mut namespace = resident.run(Namespace::open)??;
+    let mut namespace = thread.run(Namespace::open)??;
     namespace.raise_loopback()?;
     if !description.has_tap() {
         return Ok(None);
     }
     let name = chosen.tap_name.as_deref().unwrap_or(plan.interface_name());
     let (own_name, queues) = (name.to_owned(), description.threads);
-    let link = resident.run(move || TapLink::open_queues(&own_name, queues))?;
+    let link = thread.run(move || TapLink::open_queues(&own_name, queues))?;
     let mut link = link
         .map_err(advise)
         .context(format_args!("cannot create the tap {name:?}"))?;

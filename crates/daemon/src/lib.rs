@@ -63,9 +63,11 @@ unsafe fn run(description: Description) -> ExitCode {
         }
     };
     passt_sandbox::exit_on_panic(|panic| tracing::error!("this is a bug: {panic}"));
+    let own_files = confinement::OwnFiles::list(&description);
     // SAFETY: the caller vouches for it, and the log has opened nothing yet.
     let inherited = unsafe { files::Inherited::take(&description) };
-    let outcome = inherited.and_then(|inherited| start::run(description, inherited, &log));
+    let outcome =
+        inherited.and_then(|inherited| start::run(description, inherited, &own_files, &log));
     outcome.unwrap_or_else(|error| {
         tracing::error!("{error}");
         ExitCode::FAILURE

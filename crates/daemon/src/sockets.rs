@@ -7,7 +7,7 @@ use passt_engine::GuestSockets;
 use passt_inany::{Family, PerFamily};
 use passt_linux::{Headroom, Socket, SocketKind};
 use passt_rules::Protocol;
-use passt_sandbox::Resident;
+use passt_sandbox::NamespaceThread;
 
 /// Waking the thread costs as much as several sockets, so it makes this many at a time.
 const BATCH: usize = 16;
@@ -16,15 +16,15 @@ const MARGIN: u64 = 64;
 
 /// Unused sockets, refilled by the thread in the namespace.
 pub(crate) struct SpareSockets {
-    resident: Resident,
+    thread: NamespaceThread,
     streams: PerFamily<Vec<OwnedFd>>,
     datagrams: PerFamily<Vec<OwnedFd>>,
 }
 
 impl SpareSockets {
-    pub(crate) fn new(resident: Resident) -> Self {
+    pub(crate) fn new(thread: NamespaceThread) -> Self {
         Self {
-            resident,
+            thread,
             streams: PerFamily::default(),
             datagrams: PerFamily::default(),
         }
@@ -45,7 +45,7 @@ impl GuestSockets for SpareSockets {
         let mut headroom = Headroom::new(MARGIN);
         let spare = move |_| make().ok().filter(|fd| headroom.check(fd).is_ok());
         let batch = move || (make(), (1..BATCH).map_while(spare).collect());
-        let (first, rest) = self.resident.run(batch)?;
+        let (first, rest) = self.thread.run(batch)?;
         *spares = rest;
         first
     }

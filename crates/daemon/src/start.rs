@@ -10,6 +10,7 @@ use passt_tap::Capture;
 use tracing::warn;
 
 use crate::assemble::assemble;
+use crate::confinement::{self, OwnFiles};
 use crate::container::Container;
 use crate::error::{Context, Result};
 use crate::files::{Files, Inherited, Made, PidFile};
@@ -18,11 +19,12 @@ use crate::log::Log;
 use crate::service::{Recorder, Signals};
 use crate::settings::Settings;
 use crate::workers::Waiting;
-use crate::{Description, Mode, confinement};
+use crate::{Description, Mode};
 
 pub(crate) fn run(
     mut description: Description,
     mut inherited: Inherited,
+    own_files: &OwnFiles,
     log: &Log,
 ) -> Result<ExitCode> {
     description.process.foreground |= description.spawns();
@@ -44,7 +46,7 @@ pub(crate) fn run(
     let has_roots_rights = leave_root(description)?;
     let binder = Binder::start_if_needed()?;
     let container = match description.mode {
-        Mode::Pasta => Some(Container::find(description, has_roots_rights)?),
+        Mode::Pasta => Some(Container::find(description, own_files, has_roots_rights)?),
         Mode::Passt => sandbox::become_namespace_admin().map(|()| None)?,
     };
     let keep = container

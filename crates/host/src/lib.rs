@@ -1,5 +1,7 @@
 //! What the host's network looks like, and when it changes.
 //!
+//! This crate is internal: its interface changes freely.
+//!
 //! A guest is made to look like its host. For each IP version one host
 //! interface is the *template*: the guest gets its address and its gateway, and
 //! a container also gets copies of its other addresses and its routes. That

@@ -186,7 +186,10 @@ impl Followed {
     fn start(&mut self, expected: &str) {
         let (conf, follower, updates) = follow_resolv_conf(self.path("etc/resolv.conf")).unwrap();
         assert_eq!(servers_of(&conf), expected);
-        self.running = Some((updates, thread::spawn(|| follower.run().unwrap())));
+        self.running = Some((
+            updates,
+            thread::spawn(|| _ = follower.run(None, &mut |_| None).unwrap()),
+        ));
     }
 
     #[track_caller]
@@ -283,7 +286,7 @@ fn the_hosts_file_is_followed_in_whole_lines_up_to_its_limit() {
         follower.follow_hosts(&path).unwrap().as_bytes(),
         line.as_bytes()
     );
-    thread::spawn(|| follower.run().unwrap());
+    thread::spawn(|| _ = follower.run(None, &mut |_| None).unwrap());
     let most = HostsFile::MAX_LEN / line.len();
     for (written, read) in [(2, 2), (most + 5, most), (0, 0)] {
         fs::write(file.path("etc/new"), line.repeat(written)).unwrap();

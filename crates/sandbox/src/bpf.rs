@@ -1,7 +1,8 @@
 //! Compiling a profile into a seccomp filter.
 //!
 //! The kernel runs a new filter once for every system call that it has, to cache the verdicts.
-//! So the filter is a binary search: a plain list took a sixth of pasta's start-up.
+//! So the filter is a binary search, which the kernel installs in 0.1 ms. The plain lists that
+//! seccompiler makes take 0.7 ms, an eighth of pasta's start-up.
 
 use std::collections::BTreeMap;
 use std::mem::offset_of;

@@ -1,5 +1,7 @@
 //! Namespaces, privileges and seccomp for passt and pasta.
 //!
+//! This crate is internal: its interface changes freely.
+//!
 //! A process that parses a guest's traffic should be able to do nothing else.
 //! It opens everything that it will need, then gives up the rest in stages:
 //!
@@ -10,8 +12,10 @@
 //! 4. Start other processes: a command's [`Init`], the daemon ([`daemonise`]), a
 //!    helper ([`fork_helper`]). These refuse to run once there is a second thread.
 //! 5. [`detach`] from the caller's mount, IPC and UTS namespaces.
-//! 6. Start a [`Resident`], the thread that works in the guest's network namespace.
+//! 6. Start a [`NamespaceThread`], the thread that works in the guest's network namespace.
 //! 7. [`empty_root`], [`drop_capabilities`], and [`restrict`] system calls.
+//!
+//! A command under rules also gets a [`Confinement`], which closes the ways around those.
 //!
 //! An [`Error`] names the step that failed and, where the system forbade it, the
 //! likely cause and the remedy.
@@ -38,10 +42,10 @@ mod helper;
 mod identity;
 mod init;
 mod mounts;
+mod namespace_thread;
 mod namespaces;
 mod pid;
 mod process;
-mod resident;
 mod root;
 mod scheduling;
 mod seccomp;
@@ -58,12 +62,12 @@ pub use identity::{
     is_real_root,
 };
 pub use init::{Init, Launch};
+pub use namespace_thread::NamespaceThread;
 pub use namespaces::{Namespaces, become_namespace_admin, detach, join_user_namespace};
 pub use pid::Pid;
 pub use process::{
     Daemon, Launcher, Role, daemonise, exit_on_panic, is_ignored, open_process, reap,
 };
-pub use resident::Resident;
 pub use root::empty_root;
 pub use scheduling::prefer_short_turns;
 pub use seccomp::restrict;

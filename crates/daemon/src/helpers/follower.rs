@@ -58,7 +58,7 @@ impl FollowerProcess {
 }
 
 fn run(follower: Follower, removal: Option<RemovalWatch>, mut groups: Option<DaemonsGroups>) -> u8 {
-    let stop = follower.run_with(removal, &mut |now| {
+    let stop = follower.run(removal, &mut |now| {
         let next = groups.as_mut()?.follow(now);
         if next.is_none() {
             groups = None;

@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 use passt_engine::Engine;
 use passt_host::Scanner;
 use passt_rules::Direction;
-use passt_sandbox::Resident;
+use passt_sandbox::NamespaceThread;
 use tracing::debug;
 
 /// The kernel announces no new listener. This finds one, and binds its port, within a second.
@@ -26,14 +26,14 @@ struct Scan {
 }
 
 impl Scans {
-    pub(crate) fn open(resident: &Resident) -> io::Result<Self> {
+    pub(crate) fn open(thread: &NamespaceThread) -> io::Result<Self> {
         let scan = |direction, scanner| Scan {
             direction,
             scanner,
             next: None,
         };
         Ok(Self([
-            scan(Direction::Inbound, resident.run(Scanner::open)??),
+            scan(Direction::Inbound, thread.run(Scanner::open)??),
             scan(Direction::Outbound, Scanner::open()?),
         ]))
     }

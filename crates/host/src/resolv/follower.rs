@@ -128,16 +128,11 @@ impl Follower {
     }
 
     /// Sends each new version of the file, until [`Updates`] is closed.
-    pub fn run(self) -> io::Result<()> {
-        self.run_with(None, &mut |_| None).map(drop)
-    }
-
-    /// Like [`run`](Self::run), with two more duties for its process.
     ///
     /// It uses the inotify instance of `removal`, which nobody else may read meanwhile, and stops
     /// when that file is gone. It calls `on_wake` with the time whenever it wakes up, and wakes
     /// up no later than the time that this returns.
-    pub fn run_with(
+    pub fn run(
         self,
         removal: Option<RemovalWatch>,
         on_wake: &mut dyn FnMut(Instant) -> Option<Instant>,

@@ -14,10 +14,13 @@ use crate::bpf;
 nix::ioctl_readwrite!(receive, b'!', 0, libc::seccomp_notif);
 nix::ioctl_readwrite!(send, b'!', 1, libc::seccomp_notif_resp);
 nix::ioctl_write_ptr!(check_id, b'!', 2, u64);
-nix::ioctl_write_int!(set_flags, b'!', 4);
+nix::ioctl_write_int_bad!(
+    set_flags,
+    nix::request_code_write!(b'!', 4, size_of::<u64>())
+);
 
 /// Switches between caller and supervisor on one processor, which is much quicker.
-const SYNC_WAKE_UP: libc::c_ulong = 1;
+const SYNC_WAKE_UP: libc::c_int = 1;
 
 pub(super) struct Listener(OwnedFd);
 

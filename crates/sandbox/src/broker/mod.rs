@@ -2,7 +2,7 @@
 //!
 //! A process under any Landlock rule about files can mount nothing, and once it has another root
 //! it cannot move a file between folders. bubblewrap and Podman need both, and neither gets round
-//! our rule, which is about who made a socket and not about where it lies.
+//! our rule, which is about who made a socket or which one it is, never about where it lies.
 //!
 //! So a seccomp filter passes those calls to a helper outside the Landlock domain. That makes each
 //! in a short-lived process which has the caller's namespaces, root, user and capabilities. The
@@ -43,9 +43,8 @@ pub(crate) fn is_available() -> bool {
 
 /// Starts the helper, and returns the channel to [`attach`] a command with. It ends with that.
 ///
-/// It needs no capability for a user namespace that its user owns. With `keeps_capabilities` it
-/// also serves a command that is root of ours.
-pub(crate) fn start(keeps_capabilities: bool) -> Result<OwnedFd> {
+/// It keeps the capabilities in `keep`, or else all.
+pub(crate) fn start(keep: Option<Keep>) -> Result<OwnedFd> {
     let (ours, theirs) = channel()?;
     if let ForkResult::Parent { .. } = fork_alone().step("start the helper for mounts")? {
         return Ok(ours);
@@ -54,8 +53,8 @@ pub(crate) fn start(keeps_capabilities: bool) -> Result<OwnedFd> {
         // SAFETY: nothing below uses another descriptor, and this process never returns.
         unsafe { leave_parent(c"mount-broker", &[theirs.as_raw_fd()]) }?;
         nix::sys::prctl::set_dumpable(false)?;
-        if !keeps_capabilities {
-            drop_capabilities(Keep::Nothing).map_err(io::Error::other)?;
+        if let Some(keep) = keep {
+            drop_capabilities(keep).map_err(io::Error::other)?;
         }
         serve(&receive_listener(theirs)?)
     };
@@ -86,13 +85,11 @@ fn receive_listener(channel: OwnedFd) -> io::Result<Listener> {
         Some(&mut space),
         MsgFlags::empty(),
     )?;
-    match message.cmsgs()?.next() {
-        // SAFETY: the descriptor is new, and ours alone.
-        Some(ControlMessageOwned::ScmRights(fds)) => {
-            Ok(unsafe { OwnedFd::from_raw_fd(fds[0]) }.into())
-        }
-        _ => Err(io::ErrorKind::UnexpectedEof.into()),
-    }
+    let Some(ControlMessageOwned::ScmRights(fds)) = message.cmsgs()?.next() else {
+        return Err(io::ErrorKind::UnexpectedEof.into());
+    };
+    // SAFETY: the descriptor is new, and ours alone.
+    Ok(unsafe { OwnedFd::from_raw_fd(fds[0]) }.into())
 }
 
 fn serve(listener: &Listener) -> io::Result<()> {

@@ -30,18 +30,19 @@ use crate::root::stop_propagation;
 pub struct Confinement {
     mounts: MountTable,
     files: Vec<ProtectedFile>,
+    /// Never a folder: the command could move or mount any other socket into that.
     allowed_sockets: Vec<PathBuf>,
     /// What mounts must cover, where Landlock cannot be used.
     sockets_to_cover: Option<OutsideSockets>,
 }
 
 impl Confinement {
-    /// Closes every Unix socket but those at or below `allowed_sockets`, which must exist.
+    /// Closes every Unix socket but those that are now at or below `allowed_sockets`.
     ///
     /// The caller must have one thread, and be in the host's network namespace.
     pub fn new<'a>(allowed_sockets: impl IntoIterator<Item = &'a Path>) -> Result<Self> {
         let find = |path: &Path| {
-            let advice = "Start its server first, or name the folder in which it will appear";
+            let advice = "Check the path, and start its server first";
             fs::canonicalize(path)
                 .step(format!("allow the Unix socket {path:?}"))
                 .map_err(|error| error.advise(&[libc::ENOENT], advice))
@@ -55,9 +56,9 @@ impl Confinement {
         Ok(Self {
             sockets_to_cover: (!has_landlock)
                 .then(|| OutsideSockets::find(&mounts, &allowed_sockets)),
-            mounts,
             files: Vec::new(),
-            allowed_sockets,
+            allowed_sockets: sockets::at_or_below(&allowed_sockets, &mounts),
+            mounts,
         })
     }
 

@@ -121,6 +121,17 @@ fn unless_gone(outcome: Result<(), impl Into<io::Error>>) -> io::Result<()> {
     }
 }
 
+pub(super) fn at_or_below(paths: &[PathBuf], mounts: &MountTable) -> Vec<PathBuf> {
+    let mut found = BTreeSet::new();
+    for path in paths {
+        match path.is_dir() {
+            true => search(path, mounts, &mut found),
+            false => _ = found.insert(path.clone()),
+        }
+    }
+    found.into_iter().collect()
+}
+
 /// The absolute paths to which sockets of this network namespace were bound.
 fn bound_paths() -> BTreeSet<PathBuf> {
     let table = fs::read("/proc/net/unix").unwrap_or_default();

@@ -21,7 +21,7 @@ use nix::unistd::geteuid;
 
 use self::namespaces::fork_into_namespaces;
 use crate::error::{Error, Result, Step};
-use crate::{Confinement, Pid, broker};
+use crate::{Confinement, Keep, Pid, broker};
 
 /// The first byte of each message to init.
 mod request {
@@ -78,10 +78,13 @@ impl Init {
             .confinement
             .as_ref()
             .is_some_and(Confinement::uses_landlock);
-        let shares_our_root = !launch.own_user && geteuid().is_root();
-        let broker = needs_broker
-            .then(|| broker::start(shares_our_root))
-            .transpose()?;
+        let keep = match launch.own_user {
+            // A user has every capability in the user namespaces that it owns.
+            true => Some(Keep::Nothing),
+            false if geteuid().is_root() => None,
+            false => Some(Keep::Mounts),
+        };
+        let broker = needs_broker.then(|| broker::start(keep)).transpose()?;
         let (channel, childs_end) = channel()?;
         let kept = Vec::from_iter(broker.iter().chain([&childs_end]).map(AsRawFd::as_raw_fd));
         // SAFETY: the child uses only those, and the caller vouches for the rest.

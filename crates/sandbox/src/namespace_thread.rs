@@ -16,11 +16,11 @@ type Job = Box<dyn FnOnce() + Send>;
 /// any thread can use it. Since this thread enters only once, the process need
 /// not keep `CAP_SYS_ADMIN`. The thread ends when the last clone is dropped.
 #[derive(Clone, Debug)]
-pub struct Resident {
+pub struct NamespaceThread {
     jobs: SyncSender<Job>,
 }
 
-impl Resident {
+impl NamespaceThread {
     /// Starts the thread. It has the caller's capabilities and signal mask.
     pub fn start(namespaces: Namespaces) -> Result<Self> {
         // A second arena would cost memory, and glibc opens a file when it first shrinks one.
@@ -35,11 +35,11 @@ impl Resident {
             .stack_size(STACK_SIZE)
             .spawn(move || queue.into_iter().for_each(|job| job()))
             .step(step)?;
-        let resident = Self { jobs };
-        resident
+        let started = Self { jobs };
+        started
             .run(move || namespaces.net.join_net())
             .step(step)??;
-        Ok(resident)
+        Ok(started)
     }
 
     /// Runs `job` on the thread, and waits for its result.
