@@ -90,6 +90,41 @@ fn bubblewrap() {
     });
 }
 
+/// The compiler and ssh find their parts through `/etc`, and Java through `/proc` too.
+const TOOLS: &str = r#"#!/bin/sh -e
+echo 'int main(void) { return 0; }' >main.c; cc main.c; ./a.out
+ssh -G github.com | grep '^hostname'
+java -XshowSettings:security -version 2>&1 | grep -o -m 1 SunJSSE
+getent hosts "$(uname -n)" >/dev/null
+! grep -a SECRET /proc/[0-9]*/environ"#;
+
+#[test]
+#[ignore = "needs root, for a lab"]
+fn bubblewrap_runs_ordinary_tools_and_passes_no_variable() {
+    lab(|| {
+        let (folder, command) = (prepare(), recipe("### bubblewrap"));
+        sh("mkdir -p /etc/ssh/ssh_config.d; echo 'Port 22' >/etc/ssh/ssh_config.d/lab.conf");
+        fs::write(format!("{folder}/work/untrusted"), TOOLS).unwrap();
+        let ran = as_user(&format!("cd {folder}; export SECRET=1; {command}"));
+        assert_eq!(ran.success(), "hostname github.com\nSunJSSE\n");
+    });
+}
+
+#[test]
+#[ignore = "needs root, for a lab"]
+fn the_opening_example() {
+    lab(|| {
+        let (folder, commands) = (prepare(), recipe("# Sandboxing"));
+        let script = "#!/bin/sh\ncurl -sS --cacert ca.pem https://example.org/hello\ncurl -s https://pypi.org || echo $?";
+        fs::write(format!("{folder}/work/untrusted"), script).unwrap();
+        let printed = as_user(&format!("set -e; cd {folder}/work; {commands}")).success();
+        assert!(
+            printed.starts_with("hello\n6\nhello\n6\npypi.org"),
+            "{printed}"
+        );
+    });
+}
+
 #[test]
 #[ignore = "needs root, for a lab, and Podman"]
 fn podman() {
