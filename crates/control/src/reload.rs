@@ -56,7 +56,8 @@ impl Reload {
             return Err("the rules are incomplete".into());
         };
         let (new, warnings) = review.finish();
-        if instance.policy().is_allow_list() && !new.is_allow_list() && !new.allows_the_rest() {
+        let opens_unawares = !new.is_allow_list() && new.catch_all().is_none();
+        if instance.policy().is_allow_list() && opens_unawares {
             return Err(
                 "these rules would replace an allow-list, and leave all else open: give \
                         the whole list again, or end with --allow any to open it"

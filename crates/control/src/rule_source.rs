@@ -37,7 +37,7 @@ impl RuleSource {
     /// The rules of all `sources`, within `memory_limit`. An error names the option at fault.
     ///
     /// An empty file never leaves more open than a full one would. An empty list of what is
-    /// allowed allows nothing, and an empty file of rules is an error unless all else is denied.
+    /// allowed allows nothing, and an empty file of rules is an error unless a rule is for `any`.
     pub fn load_all(sources: &[Self], memory_limit: usize) -> Result<LoadedRules, String> {
         let mut loader = Loader::new(Policy::default(), memory_limit);
         let (mut ends, mut empty) = (Vec::new(), Vec::new());
@@ -56,7 +56,7 @@ impl RuleSource {
         let mut policy = loader.finish();
         for source in empty {
             match source {
-                _ if policy.is_allow_list() || policy.allows_the_rest() => {}
+                _ if policy.catch_all().is_some() => {}
                 Self::File(Format::List(Action::Deny), _) => {}
                 Self::File(Format::List(_), _) => policy.push(Action::Deny, Pattern::ANY),
                 _ => {

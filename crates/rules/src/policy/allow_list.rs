@@ -21,9 +21,9 @@ impl Policy {
         }
     }
 
-    /// Whether the rules say `allow any`, before any `deny any`.
-    pub fn allows_the_rest(&self) -> bool {
-        self.facts.catch_all == Some(Action::Allow)
+    /// What the first `allow any` or `deny any` does, if there is one.
+    pub const fn catch_all(&self) -> Option<Action> {
+        self.facts.catch_all
     }
 
     /// Decides, once, which `allow` rules are exceptions on this host.
