@@ -130,7 +130,7 @@ in_labs! {
             Event::Opened(flow) => Some(flow),
             _ => None,
         });
-        assert_eq!(opened.phase, FlowState::Tcp(ConnectionState::Connecting));
+        assert_eq!(opened.state, FlowState::Tcp(ConnectionState::Connecting));
         let (closed, reason) = rig.closed();
         assert_eq!((closed.id, reason), (opened.id, CloseReason::Finished));
         assert_eq!((closed.bytes_from_guest, closed.bytes_to_guest), (12345, 12345));
@@ -219,7 +219,7 @@ in_labs! {
 
         let client = background(connect.clone());
         let request = requests.recv().unwrap();
-        eventually("it waits", || rig.engine().flows(None).any(|flow| flow.phase == FlowState::Undecided));
+        eventually("it waits", || rig.engine().flows(None).any(|flow| flow.state == FlowState::Undecided));
         assert_silent(&listener);
         assert!(rig.engine().decide(request, Verdict::Allow));
         assert!(!rig.engine().decide(request, Verdict::Deny), "it was decided");

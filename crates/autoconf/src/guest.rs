@@ -66,6 +66,10 @@ impl GuestAddresses {
             || self.claims.contains(&addr)
     }
 
+    pub(crate) fn has_claimed(&self, addr: Addr) -> bool {
+        self.link_local == Some(addr) || self.claims.contains(&addr)
+    }
+
     /// Whether a lease for `addr` is extended. A guest that has come from another host keeps
     /// the address that its connections use, although we did not give it out.
     pub(crate) fn may_keep(&self, addr: Addr) -> bool {

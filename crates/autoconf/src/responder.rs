@@ -15,8 +15,8 @@ use crate::{Config, arp, dhcp, dhcpv6, ndp};
 /// The ICMPv6 types from router solicitation to redirect.
 const NDP_TYPES: RangeInclusive<u8> = 133..=137;
 /// How often, and how far apart, we look for an address that the guest formed in silence.
-const SEARCHES: u8 = 3;
-const SEARCH_INTERVAL: Duration = Duration::from_secs(1);
+const PROBES: u8 = 3;
+const PROBE_INTERVAL: Duration = Duration::from_secs(1);
 
 /// Answers one guest's ARP, NDP, DHCP and DHCPv6, and learns its addresses from them.
 #[derive(Debug)]
@@ -24,14 +24,14 @@ pub struct Responder {
     config: Config,
     guest: GuestAddresses,
     advertiser: Advertiser,
-    search: Option<Search>,
+    probing: Option<AddressProbe>,
     /// When the link came up, while it is up. As a deadline it means "at once".
     up_since: Option<Instant>,
 }
 
 /// Looking for the guest's IPv6 address.
 #[derive(Clone, Copy, Debug)]
-struct Search {
+struct AddressProbe {
     due: Instant,
     tries_left: u8,
 }
@@ -42,7 +42,7 @@ impl Responder {
         Self {
             guest: GuestAddresses::new(&config),
             advertiser: Advertiser::new(&config, seed),
-            search: None,
+            probing: None,
             up_since: None,
             config,
         }
@@ -82,6 +82,16 @@ impl Responder {
     /// Whether the guest was given `addr`, or has shown that it has it.
     pub fn guest_has(&self, addr: Addr) -> bool {
         self.guest.has(addr) || self.config.other_addresses.contains(&addr)
+    }
+
+    /// Whether the guest itself has said, by ARP or neighbour discovery, that it has `addr`.
+    pub fn has_claimed(&self, addr: Addr) -> bool {
+        self.guest.has_claimed(addr)
+    }
+
+    /// Whether the guest can be asked for its addresses of `family`.
+    pub fn can_ask(&self, family: Family) -> bool {
+        family == Family::V4 || self.config.ndp
     }
 
     /// Notes the unicast source of an ordinary packet from the guest, and asks the guest
@@ -171,7 +181,7 @@ impl Responder {
         match message.icmp_type() {
             Icmpv6Type::RouterSolicitation if self.config.advertises() => {
                 self.advertiser.on_sent();
-                self.start_search();
+                self.start_probing();
                 ndp::advertise_router(&self.config, self.advertiser.withdrawn(), Some(from))
             }
             Icmpv6Type::NeighborSolicitation => {
@@ -186,7 +196,7 @@ impl Responder {
         self.guest.on_claim(addr);
         // The guest may have its fixed address too, and only not have said so.
         if self.guest.is_fixed(Family::V6) && self.guest.current(Family::V6) != before {
-            self.start_search();
+            self.start_probing();
         }
     }
 
@@ -203,7 +213,7 @@ impl Responder {
     /// Sends nothing unasked until the next [`greet`](Self::greet).
     pub fn stop(&mut self) {
         self.up_since = None;
-        self.search = None;
+        self.probing = None;
         self.advertiser.stop();
     }
 
@@ -221,8 +231,8 @@ impl Responder {
 
     /// When [`on_timer`](Self::on_timer) next has work. Any call with `&mut self` may change it.
     pub fn next_deadline(&self) -> Option<Instant> {
-        let search = self.search.map(|search| search.due);
-        self.advertiser.due().into_iter().chain(search).min()
+        let probing = self.probing.map(|probing| probing.due);
+        self.advertiser.due().into_iter().chain(probing).min()
     }
 
     /// Sends what is due: a router advertisement, or a question about the guest's address.
@@ -233,26 +243,26 @@ impl Responder {
             self.advertiser.on_sent();
             self.advertiser.schedule(&self.config, now);
         }
-        if let Some(search) = self.search.take_if(|search| search.due <= now)
+        if let Some(probing) = self.probing.take_if(|probing| probing.due <= now)
             && !self.guest.has_claimed_assigned(Family::V6)
         {
             self.look_for_guest(Family::V6, send);
-            self.search = (search.tries_left > 1).then(|| Search {
-                due: now + SEARCH_INTERVAL,
-                tries_left: search.tries_left - 1,
+            self.probing = (probing.tries_left > 1).then(|| AddressProbe {
+                due: now + PROBE_INTERVAL,
+                tries_left: probing.tries_left - 1,
             });
         }
     }
 
-    fn start_search(&mut self) {
-        self.search = self.up_since.map(|at_once| Search {
+    fn start_probing(&mut self) {
+        self.probing = self.up_since.map(|at_once| AddressProbe {
             due: at_once,
-            tries_left: SEARCHES,
+            tries_left: PROBES,
         });
     }
 
     /// Asks for the address that the guest was given, and for any that it formed by SLAAC.
-    fn look_for_guest(&self, family: Family, send: &mut dyn FnMut(&[u8])) {
+    pub fn look_for_guest(&self, family: Family, send: &mut dyn FnMut(&[u8])) {
         if let Some(network) = self.config.families[family] {
             self.probe(network.address.addr(), send);
         }

@@ -73,17 +73,12 @@ impl Budget {
     pub(crate) fn limit(&self, config: &mut Config) {
         config.max_flows = config.max_flows.min(self.flows);
         config.max_held = config.max_held.min(self.pool);
+        config.max_name_memory = config.max_name_memory.min(self.names);
     }
 
     /// The most that new rules may take beside `old` bytes of rules in force.
     pub(crate) const fn for_new_rules(&self, old: usize) -> usize {
         self.rules.saturating_sub(with_overhead(old)) / 3 * 2
-    }
-
-    /// For the names that the guest has looked up, and their addresses.
-    #[cfg_attr(not(test), expect(dead_code))]
-    pub(crate) const fn for_names(&self) -> usize {
-        self.names
     }
 
     /// For the lines that wait to be written to the flow log.
@@ -137,7 +132,7 @@ mod tests {
             description.threads = threads;
             let budget = Budget::new(Some(mebibytes * MIB), &description).unwrap();
             let tables = budget.flows * FLOW_PEAK + budget.pool + budget.rules;
-            let others = budget.for_names() + budget.for_flow_log() + (threads - 1) * PER_THREAD;
+            let others = budget.names + budget.for_flow_log() + (threads - 1) * PER_THREAD;
             assert!(FIXED + tables + others <= mebibytes * MIB, "{budget:?}");
             assert!(
                 budget.flows >= 500 && budget.for_new_rules(rules) >= rules,

@@ -2,7 +2,7 @@
 //!
 //! # Theory
 //!
-//! An [`Engine`] keeps a table of flows and their sockets. Each round of work has three steps:
+//! An [`Engine`] keeps tables of flows and their sockets. Each round of work has three steps:
 //!
 //! 1. Note which sockets have become ready.
 //! 2. Take a batch of the guest's frames. They are sorted by flow, so that each
@@ -47,7 +47,7 @@
 //!
 //! let (ours, _vmms) = UnixStream::pair()?;
 //! let link = StreamLink::new(Vmm::connected(ours));
-//! let mut engine = Engine::new(Config::default(), Some(Box::new(link)), None)?;
+//! let mut engine = Engine::builder(Config::default()).link(Box::new(link)).build()?;
 //! engine.turn(Some(Instant::now()))?;
 //! assert!(matches!(engine.next_event(), Some(Event::Link(LinkEvent::Up))));
 //! # Ok::<(), std::io::Error>(())
@@ -56,76 +56,27 @@
 #![forbid(unsafe_code)]
 #![deny(clippy::unwrap_used, clippy::expect_used, clippy::panic)]
 
-mod accept;
-mod activity;
-mod addresses;
-mod admit;
-mod close;
-mod config;
-mod context;
-mod copied;
-mod counters;
-mod datagrams;
-mod dial;
-mod discovery;
-mod dispatch;
-mod dns;
-mod drain;
-mod driver;
-mod engine;
-mod event;
-mod evict;
-mod flow;
+mod api;
 mod forward;
-mod groups;
-mod guest;
-mod hold;
-mod hook;
-mod host;
-mod icmp;
-mod ingress;
-mod inspect;
-mod interactive;
-mod kept;
-mod key;
-mod label;
-mod leg;
-mod migrate;
-mod network;
-mod open;
-mod outbox;
-mod plan;
-mod receive;
-mod schedule;
-mod shared;
-mod side;
-mod splice;
-mod status;
+mod io;
+mod link;
+mod policy;
+mod state;
 mod tcp;
-mod threads;
-mod time_wait;
 mod udp;
-mod upload;
-mod view;
 mod worker;
 
-pub use config::{Config, Outbound};
-pub use copied::Copied;
-pub use counters::Counter;
-pub use engine::{Builder, Engine};
-pub use event::Event;
+pub use api::{
+    Builder, CloseReason, Config, Copied, Engine, Event, FlowId, FlowState, FlowStatus, Hook, Host,
+    HostOptions, Outbound, Request, RequestId, Verdict,
+};
 pub use forward::ForwardError;
-pub use hook::{Hook, Request, RequestId, Verdict};
-pub use host::{Host, HostOptions};
-pub use key::Token;
-pub use migrate::{MAX_STATE, StateError, TcpRepair};
-pub use network::{GuestSockets, Network, Socket};
-pub use passt_fence::Proxy;
-pub use passt_flow::FlowId;
+pub use io::{Counter, GuestSockets, Network, Side, Socket, Token};
+pub use passt_fence::proxy::{Credentials as ProxyCredentials, Scheme as ProxyScheme};
+pub use passt_fence::{Proxy, Reason};
 pub use passt_tcp::ConnectionState;
-pub use side::Side;
-pub use status::{CloseReason, FlowState, FlowStatus};
-pub use threads::QueueWorker;
+pub use state::{MAX_STATE, StateError, TcpRepair};
+pub use worker::QueueWorker;
 pub use {
     passt_autoconf as autoconf, passt_inany as inany, passt_rules as rules, passt_tap as tap,
     passt_wire as wire,

@@ -58,12 +58,8 @@ impl Guest {
         config.translation.aliases.v4.host_loopback = Some(GATEWAY.into());
         let (ours, link) = UnixStream::pair().unwrap();
         link.set_nonblocking(true).unwrap();
-        let engine = Engine::new(
-            config,
-            Some(Box::new(StreamLink::new(Vmm::connected(ours)))),
-            None,
-        )
-        .unwrap();
+        let ours = Box::new(StreamLink::new(Vmm::connected(ours)));
+        let engine = Engine::builder(config).link(ours).build().unwrap();
         Self {
             engine,
             link,

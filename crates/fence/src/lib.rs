@@ -1,28 +1,39 @@
 //! Judges a guest's lookups and flows by name, and says which go through a proxy.
 //!
+//! **This crate is internal to passt, and may change in any release.** Embedders get [`Proxy`]
+//! from `passt-engine`.
+//!
 //! Packets carry addresses, so a rule about a name is enforced in three steps, all by one
 //! [`Fence`] for each guest. It makes no system call: the host and the time are arguments.
 //!
-//! 1. Show [`Fence::judge_query`] every DNS query, and [`Fence::learn`] every answer before
+//! 1. Show [`Fence::judge_query`] every DNS query, and [`Fence::take_answer`] every answer before
 //!    the guest gets it. A denied name never leaves the host, so it cannot carry data out.
-//! 2. Ask [`Fence::judge`] about each new flow. An address is judged by the names that led
-//!    to it. The [`Ruling`] also says whether the flow takes the [`Proxy`].
-//! 3. One address serves many names. If the ruling says so, keep the guest's first bytes in an
-//!    [`Opening`] until [`Fence::judge_opening`] has passed the name in them.
+//! 2. Ask [`Fence::judge`] about each new flow. An address is judged by the names that led to
+//!    it. The flow keeps the [`Decision`], which says how it is carried, until
+//!    [`Fence::release`].
+//! 3. One address serves many names. If there is an [`Fence::inspector`] for a connection, move
+//!    the guest's bytes as it says, and have [`Fence::judge_claim`] judge each name that it
+//!    finds. The [`inspect`] module has the details.
 //!
 //! ```
-//! use passt_fence::{Fence, Opening};
+//! use std::time::Instant;
+//!
+//! use passt_fence::inspect::Next;
+//! use passt_fence::{Fence, NewFlow, Reason};
 //! use passt_inany::{Endpoint, Port};
-//! use passt_rules::{HostView, Policy};
+//! use passt_rules::{HostView, Policy, Protocol};
 //!
 //! let mut policy = Policy::default();
-//! policy.push_lines(b"allow pypi.org\ndeny any")?;
-//! let fence = Fence::new(policy, None);
+//! policy.push_lines(b"deny ads.example.org")?;
+//! let mut fence = Fence::new(policy, None, 0x5eed, Fence::DEFAULT_TABLE_LIMIT);
+//! let (host, now) = (HostView::default(), Instant::now());
 //!
 //! let shared = Endpoint::new("203.0.113.1".parse()?, Port(80));
-//! let reading = Opening::default().push(b"GET / HTTP/1.1\r\nHost: example.org\r\n\r\n");
-//! let verdict = fence.judge_opening(shared, &reading, &HostView::default());
-//! assert_eq!(verdict.map(|verdict| verdict.rule), Some(Some(1)));
+//! let flow = fence.judge(NewFlow::new(Protocol::Tcp, shared), &host, now);
+//! let mut inspector = fence.inspector(&flow, false).unwrap();
+//! inspector.push(b"GET / HTTP/1.1\r\nHost: ads.example.org\r\n\r\n", now);
+//! let Next::Judge(claim) = inspector.next() else { unreachable!() };
+//! assert_eq!(fence.judge_claim(&flow, claim, &host, now).reason, Some(Reason::Rule));
 //! # Ok::<(), Box<dyn std::error::Error>>(())
 //! ```
 
@@ -31,9 +42,10 @@
 
 pub mod dns;
 mod fence;
-mod opening;
+pub mod inspect;
 pub mod proxy;
+mod reason;
 
-pub use fence::{Fence, Lookup, Route, Ruling};
-pub use opening::{Opening, Reading};
+pub use fence::{Decision, Fence, Lookup, NewFlow, QueryAction, Route};
 pub use proxy::Proxy;
+pub use reason::Reason;

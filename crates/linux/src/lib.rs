@@ -29,6 +29,7 @@
 mod datagram;
 mod headroom;
 mod io;
+mod keep_alive;
 mod multicast;
 mod namespace;
 mod pages;

@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 
 use fastrand::Rng;
 use passt_engine::autoconf::Network;
-use passt_engine::{Config, Engine, Event, Socket};
+use passt_engine::{Builder, Config, Engine, Event, Socket};
 use passt_inany::{Endpoint, Family, Prefix};
 use passt_linux::Inbox;
 use passt_rules::{HostView, Protocol};
@@ -63,6 +63,11 @@ pub struct World {
 impl World {
     /// A world with a dual-stack host. `adjust` has the last word on the engine and the kernel.
     pub fn new(seed: u64, adjust: impl FnOnce(&mut Rng, &mut Config, &mut Settings)) -> Self {
+Self::with_builder(seed, adjust, |builder| builder)
+}
+
+/// The same, where `build` may also give the engine a hook.
+pub fn with_builder(seed: u64, adjust: impl FnOnce(&mut Rng, &mut Config, &mut Settings), build: impl FnOnce(Builder) -> Builder) -> Self {
         let mut rng = Rng::with_seed(seed);
         let (kernel, start) = (Kernel::new(rng.fork()), Instant::now());
         let mtu = [1280, 1500, 65520][rng.usize(..3)];
@@ -73,7 +78,7 @@ impl World {
             rng.u128(..).to_le_bytes(),
             start,
         );
-        let mut engine = builder.flow_events().build().expect("no epoll");
+        let mut engine = build(builder).flow_events().build().expect("no epoll");
         engine.set_host(Self::host_view());
         Self {
             guest: Rc::new(Guest::new(mtu, [3000, 65_000][rng.usize(..2)]).into()),

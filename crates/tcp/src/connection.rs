@@ -2,12 +2,14 @@
 
 mod ending;
 mod input;
+mod keep_alive;
 mod output;
 mod timers;
 
 use std::time::Instant;
 
-use self::ending::Departure;
+pub(crate) use self::ending::Departure;
+use self::keep_alive::PeerProbe;
 use crate::linger::Linger;
 use crate::receiver::Receiver;
 use crate::sender::{self, Sender};
@@ -57,8 +59,7 @@ pub struct Connection {
     last_heard: Instant,
     /// Keep-alives that the guest has not answered.
     probes: u16,
-    /// The socket sends keep-alives.
-    keeps_alive: bool,
+    peer_probe: Option<Box<PeerProbe>>,
     socket_failed: bool,
     /// Only while draining or flushing, which few connections come to.
     linger: Option<Box<Linger>>,
@@ -80,7 +81,7 @@ impl Connection {
             stale_ack: None,
             last_heard: now,
             probes: 0,
-            keeps_alive: false,
+            peer_probe: None,
             socket_failed: false,
             linger: None,
             syn_timestamp: None,

@@ -34,7 +34,7 @@
 //! 1. Open with [`Connection::from_guest`] or [`Connection::to_guest`]. Answer
 //!    segments of no connection with [`Reset::answering`].
 //! 2. Report what happens through the `on_*` methods. None of them sends.
-//! 3. After those, call [`Connection::transmit_to`], again as its [`Progress`] says.
+//! 3. After those, call [`Connection::transmit`], again as its [`Progress`] says.
 //! 4. Call [`Connection::on_timer`] at [`Connection::deadline`]. Early is harmless.
 //! 5. Once there is a [`Connection::ending`], close the socket as it says, and give
 //!    the connection to [`Connection::release`].

@@ -2,7 +2,7 @@
 
 use std::time::Instant;
 
-use crate::connection::State;
+use crate::connection::{Departure, State};
 use crate::segment::{MAX_WINDOW_SCALE, Options};
 use crate::timestamps::{Timestamp, Timestamps};
 use crate::window::MAX_WINDOW;
@@ -57,14 +57,19 @@ impl Snapshot {
 }
 
 impl Connection {
-    /// The state of an established or half-closed connection, which is left usable.
+    /// The state of a connection that is established, or that the guest has closed, which is left usable.
     ///
     /// Acknowledged data is discarded from the socket first, so dump that afterwards.
     /// Data that came out of order is left out, for the guest to send again.
     pub fn snapshot(&mut self, socket: &mut impl HostSocket) -> Option<Snapshot> {
         // Once our SYN is with the guest, its answer moves along with its rings.
         let is_answered = self.state == State::SynReceived && !self.syn_due;
-        if self.state != State::Established && !is_answered {
+        // The guest has closed and forgotten it, but the peer may have the rest to take yet.
+        let is_forgotten = matches!(
+            self.state,
+            State::Draining(Departure::Forgot) | State::Finished
+        ) && self.rx.is_complete();
+        if self.state != State::Established && !is_answered && !is_forgotten {
             return None;
         }
         self.tx.discard(socket).ok()?;
@@ -78,13 +83,17 @@ impl Connection {
             guest_closed: rx.is_complete(),
             shut_down: rx.fin == receiver::Fin::Passed,
             send_first: tx.flight.start,
-            in_flight: tx.flight.len() as u32,
+            in_flight: if is_forgotten {
+                0
+            } else {
+                tx.flight.len() as u32
+            },
             send_window: tx.window as u32,
             send_scale: tx.scale,
             send_mss: tx.mss,
             sack: tx.sack,
-            peer_closed: tx.fin != sender::Fin::Unseen,
-            peer_close_acked: tx.fin == sender::Fin::Acked,
+            peer_closed: is_forgotten || tx.fin != sender::Fin::Unseen,
+            peer_close_acked: is_forgotten || tx.fin == sender::Fin::Acked,
             timestamps: self.timestamps.map(|timestamps| {
                 let Timestamp { value, echo } = timestamps.latest();
                 [value, echo]

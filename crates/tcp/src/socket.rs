@@ -38,8 +38,15 @@ pub trait HostSocket {
     /// Ends the stream to the peer.
     fn shutdown(&mut self) -> io::Result<()>;
 
-    /// Sends keep-alives to the peer after `idle`, as the guest does to us.
-    fn keep_alive(&mut self, idle: Duration);
+    /// The time since the peer last sent anything.
+    ///
+    /// With the default, the guest's keep-alives are answered at once, and reveal no vanished peer.
+    fn peer_silence(&mut self) -> Option<Duration> {
+        None
+    }
+
+    /// Sends the peer one keep-alive, whose answer ends its [silence](Self::peer_silence).
+    fn probe_peer(&mut self) {}
 
     /// How much of what [`send`](Self::send) took the peer has yet to acknowledge. A FIN counts as one.
     ///

@@ -52,7 +52,7 @@ pub enum Ending {
     Aborted,
 }
 
-/// When to call [`Connection::transmit_to`](crate::Connection::transmit_to) again, if no event comes first.
+/// When to call [`Connection::transmit`](crate::Connection::transmit) again, if no event comes first.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Progress {
     /// Never: there is nothing more to send.

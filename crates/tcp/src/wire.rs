@@ -14,7 +14,7 @@ use crate::segment::{Flags, HEADER, Options};
 use crate::timestamps::{self, Timestamp};
 use crate::{HostSocket, Peeked, Rest, Segment, Seq};
 
-/// The guest's side of [`Connection::transmit_to`](crate::Connection::transmit_to).
+/// The guest's side of [`Connection::transmit`](crate::Connection::transmit).
 pub struct GuestSink<'a> {
     sink: &'a mut dyn Sink,
     addressing: &'a Addressing,
@@ -268,7 +268,7 @@ impl Reset {
     }
 
     /// Sends it.
-    pub fn send_to(self, wire: &mut GuestSink<'_>) -> Result<(), Full> {
+    pub fn send(self, wire: &mut GuestSink<'_>) -> Result<(), Full> {
         wire.send(self.0, &Options::default())
     }
 }

@@ -1,44 +1,56 @@
 //! DNS queries and answers.
 //!
-//! A name is read only from a query that holds nothing else, every reply of ours reads back
-//! as a reply to that question, and only an allowed name's query leaves the host.
+//! Only an allowed name's question leaves the host, every reply has the query's id, and only an
+//! answer to our query is passed on or learnt from.
 
 #![no_main]
 
-use std::net::Ipv4Addr;
 use std::time::Instant;
 
-use passt_fence::Fence;
-use passt_fence::dns::{Answer, Query};
+use passt_fence::dns::{DnsServer, Hosts, PendingQueries, is_query};
+use passt_fence::{Fence, QueryAction};
 use passt_fuzz::sealed_target;
 use passt_rules::Policy;
 
 const HEADER_LEN: usize = 12;
+/// The root label with a first label's length, a type and a class, and an empty EDNS record.
+const MAX_OVERHEAD: usize = HEADER_LEN + 2 + 4 + 11;
+const TABLE_LIMIT: usize = 4096;
+const QUERY: &[u8] = b"id\x01\0\0\x01\0\0\0\0\0\0\x01b\x01a\0\0\x01\0\x01";
 
 sealed_target!(check: &[u8]);
 
 fn check(message: &[u8]) {
     let mut policy = Policy::default();
-    policy.push_lines(b"allow *.a\ndeny any").unwrap();
-    let mut fence = Fence::new(policy, None);
-    fence.learn(message, Instant::now());
-    let lookup = fence.judge_query(message);
-    if lookup.verdict.is_allowed {
-        assert!(lookup.name.unwrap().as_str().ends_with(".a"));
+    policy.push_lines(b"allow *.a").unwrap();
+    let mut fence = Fence::new(policy, None, 0, TABLE_LIMIT);
+    let (mut pending, now) = (PendingQueries::new(DnsServer::Resolver), Instant::now());
+    assert_eq!(fence.take_answer(&mut pending, message.into(), now), None);
+    assert_eq!(fence.table_memory(), 0);
+
+    let lookup = fence.judge_query(&mut pending, message.into(), now);
+    match lookup.action {
+        QueryAction::Forward(sent) => {
+            let name = lookup.name.unwrap();
+            assert!(name.as_str().ends_with(".a") && is_query(&sent));
+            assert!(sent.len() <= name.as_str().len() + MAX_OVERHEAD);
+        }
+        QueryAction::Reply(reply) => assert!(reply[..2] == message[..2] && !is_query(&reply)),
+        QueryAction::Drop => assert!(lookup.reason.is_some()),
     }
-    let Some(query) = Query::parse(message) else {
-        return assert!(!lookup.verdict.is_allowed && lookup.reply.is_none());
+
+    // The same bytes as the records of an answer.
+    let QueryAction::Forward(mut answer) =
+        fence.judge_query(&mut pending, QUERY.into(), now).action
+    else {
+        panic!("an allowed query was not forwarded");
     };
-    assert_eq!(Answer::parse(message), None);
-    let refusal = query.refusal();
-    assert!(refusal[..2] == message[..2] && Query::parse(&refusal).is_none());
-    assert_eq!(Answer::parse(&refusal), None);
-    if let Some(name) = query.name() {
-        let answer = Answer::parse(&query.answer(Some(Ipv4Addr::LOCALHOST))).unwrap();
-        assert_eq!(answer.name, name);
-        assert_eq!(answer.addresses.len(), usize::from(query.asks_for_ipv4()));
-        let empty = query.answer(None);
-        let has_edns = message[HEADER_LEN - 1] == 1;
-        assert!(has_edns || empty[HEADER_LEN..] == message[HEADER_LEN..]);
-    }
+    (answer[2], answer[7]) = (0x81, u8::MAX);
+    answer.extend(message);
+    let given = fence
+        .take_answer(&mut pending, answer.clone(), now)
+        .unwrap();
+    assert!(given.starts_with(b"id") && given.len() == answer.len());
+    assert!(fence.table_memory() <= TABLE_LIMIT);
+    fence.set_hosts(Hosts::parse(message));
 }

@@ -149,11 +149,15 @@ impl Instance for Served<'_> {
     }
 
     fn configuration(&self) -> Vec<(&'static str, String)> {
-        summary::facts(self.facts.mode, &self.facts.templates, self.engine.config())
+        summary::facts(
+            self.facts.mode,
+            &self.facts.templates,
+            &self.engine.config(),
+        )
     }
 
     fn policy(&self) -> &Policy {
-        &self.engine.config().policy
+        self.engine.policy()
     }
 
     fn policy_counts(&self, places: Range<usize>) -> Vec<u64> {
@@ -169,7 +173,7 @@ impl Instance for Served<'_> {
     }
 
     fn translation(&self) -> &Translation {
-        &self.engine.config().translation
+        self.engine.translation()
     }
 
     fn memory_for_rules(&self) -> usize {

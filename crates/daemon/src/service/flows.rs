@@ -109,7 +109,7 @@ pub(super) fn describe(flow: &FlowStatus) -> Flow {
     described.host = flow.host.map(Into::into);
     described.host_peer = flow.host_peer.map(Into::into);
     described.spliced = flow.spliced;
-    described.state = flow.state.to_owned();
+    described.state = flow.state.name().to_owned();
     described.age_seconds = flow.age.as_secs();
     described.bytes_from_guest = flow.bytes_from_guest;
     described.bytes_to_guest = flow.bytes_to_guest;

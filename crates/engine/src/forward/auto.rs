@@ -7,12 +7,10 @@ use passt_inany::Port;
 use passt_rules::{Direction, Forward, PortSet, Protocol};
 use tracing::{trace, warn};
 
-use super::{Forwarding, listener};
-use crate::discovery::is_discovery_port;
-use crate::shared::{ListenerKey, SharedSocket};
-use crate::side::Side;
-use crate::view::View;
-use crate::worker::Worker;
+use super::{Forwards, ListenerKey, wanted};
+use crate::io::Side;
+use crate::policy::{Context, is_discovery_port};
+use crate::udp::Datagrams;
 
 /// The ports that one direction's destination serves.
 #[derive(Debug, Default)]
@@ -39,25 +37,20 @@ impl Services {
     }
 }
 
-impl Forwarding {
-    /// Returns whether the listeners may have changed.
+impl Forwards {
     pub(crate) fn set_listening(
         &mut self,
         direction: Direction,
         tcp: &PortSet,
-        udp: &PortSet,
-        view: &View,
-        worker: &mut Worker,
-    ) -> bool {
+        udp_ports: &PortSet,
+        udp: &mut Datagrams,
+        cx: &mut Context<'_>,
+    ) {
         let side = Side::opening(direction);
         // Taking our own sockets for services would forward in circles.
-        let there = worker
-            .sockets
-            .iter()
-            .filter(|(_, shared)| shared.side == side.other());
-        let ours: BTreeSet<_> = there
-            .map(|(_, shared)| (shared.protocol, shared.local.port))
-            .collect();
+        let listeners = self.open.keys().filter(|key| key.side == side.other());
+        let listeners = listeners.map(|key| (key.protocol, key.port));
+        let ours: BTreeSet<_> = listeners.chain(udp.ports_on(side.other())).collect();
         let services = &mut self.services[side];
         let is_theirs = |protocol, port: &Port| {
             !ours.contains(&(protocol, *port)) && !services.ours.contains(&(protocol, *port))
@@ -67,16 +60,23 @@ impl Forwarding {
             .filter(|port| is_theirs(Protocol::Tcp, port))
             .collect();
         // A TCP service may open the same UDP port just when it is needed, too late for a scan.
-        let udp = udp
+        let udp_ports = udp_ports
             .iter()
             .chain(tcp.iter().copied())
             .filter(|port| is_theirs(Protocol::Udp, port))
             // Our socket in the namespace would be in the way of the guest's own responder.
             .filter(|port| side == Side::Host || !is_discovery_port(*port))
             .collect();
-        let before = std::mem::replace(services, Services { tcp, udp, ours });
+        let before = std::mem::replace(
+            services,
+            Services {
+                tcp,
+                udp: udp_ports,
+                ours,
+            },
+        );
         if before.is_empty() && services.is_empty() {
-            return false;
+            return;
         }
 
         let automatic: Vec<_> = self.rules[side]
@@ -84,13 +84,13 @@ impl Forwarding {
             .filter(|rule| rule.auto)
             .cloned()
             .collect();
-        let wanted = self.listeners_for(side, &automatic, view);
+        let wanted = wanted::listeners(side, &automatic, &self.services[side], cx.gate);
         let ports: BTreeSet<_> = wanted.keys().map(|key| key.without_address()).collect();
         self.busy
             .retain(|key| key.side != side || ports.contains(key));
         // Automatic rules never fail: a port that is busy is tried again at the next scan.
         let in_scope = |key: &ListenerKey, rule: &Forward| key.side == side && rule.auto;
-        self.apply(&wanted, in_scope, view, worker).unwrap_or(true)
+        let _ = self.apply(&wanted, in_scope, udp, cx);
     }
 
     /// Opens what it can of `missing`. The other side decides how many there are, so all
@@ -98,18 +98,14 @@ impl Forwarding {
     pub(super) fn open_automatic(
         &mut self,
         missing: &[(&ListenerKey, &Arc<Forward>)],
-        view: &View,
-        worker: &mut Worker,
+        udp: &mut Datagrams,
+        cx: &mut Context<'_>,
     ) {
         if missing.is_empty() {
             return;
         }
-        let is_automatic = |shared: &SharedSocket| shared.rule().is_some_and(|rule| rule.auto);
-        let open = worker
-            .sockets
-            .iter()
-            .filter(|(_, shared)| is_automatic(shared));
-        let limit = worker.context.network.descriptor_limit() / 2;
+        let open = self.open.values().filter(|(rule, _)| rule.auto);
+        let limit = cx.env.network().descriptor_limit() / 2;
         let mut room = limit.saturating_sub(open.count() as u64);
         for (key, rule) in missing {
             if room == 0 {
@@ -118,7 +114,7 @@ impl Forwarding {
                         "`auto` forwards no more than {limit} ports, half of the limit on open files"
                     );
                 }
-            } else if let Err(error) = listener::open(key, rule, &mut self.binder, view, worker) {
+            } else if let Err(error) = self.open(key, rule, udp, cx) {
                 trace!("cannot listen on port {} for `{rule}`: {error}", key.port);
             } else {
                 room -= 1;

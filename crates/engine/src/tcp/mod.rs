@@ -1,313 +1,410 @@
-//! A translated TCP connection: the state machine of [`passt_tcp`], with its socket.
+//! TCP: the connections that one thread carries.
+//!
+//! `open` takes a connection from its client's first packet into the table, `dial` makes its
+//! socket, `relay` or `splice` carries it, and `close` ends it. A handler looks its flow up once,
+//! and returns an [`End`] if the flow is over.
 
-mod dialing;
-mod gate;
+mod close;
+mod dial;
+mod drain;
+mod inspect;
+mod migrate;
+mod open;
+mod proxy;
+mod relay;
+mod resolvers;
 mod socket;
+mod splice;
+mod time_wait;
+mod transfer;
+mod upload;
 
-use passt_flow::FlowId;
-use passt_inany::Endpoint;
+use std::time::Instant;
+
+use passt_flow::Table;
 use passt_linux::Interest;
-use passt_tcp::{
-    Connection, Ending, GuestSink, HostSide, Progress, Reset, Segment, Snapshot, max_segment_size,
-};
-use passt_wire::{Mac, Sink};
+use passt_tcp::{IsnGenerator, Pool, Segment};
+use passt_wire::Sink;
 
-use self::gate::{Gate, Gated};
-use self::socket::{Closer, Peer, PeerSocket};
-use crate::context::{Context, Fate};
-use crate::dial::{Dialed, Search};
-use crate::icmp::GuestError;
-use crate::interactive::{LARGE, SMALL, ShortBursts};
-use crate::key::{LinkKey, Owner, Token};
-use crate::network::{Socket, set_traffic_class};
-use crate::schedule::Next;
-use crate::side::Side;
-use crate::status::{CloseReason, FlowState, FlowStatus};
-use crate::upload::{Stage, Upload};
-use crate::view::View;
+pub(crate) use self::dial::{prepare_stream, stop_pacing_if_local};
+pub(crate) use self::drain::Drain;
+pub(crate) use self::migrate::Suspended;
+use self::open::Client;
+use self::relay::Relay;
+use self::splice::{Pipes, Splice};
+use self::time_wait::TimeWaits;
+use crate::api::{CloseReason, FlowId, FlowStatus};
+use crate::io::{Counter, EntryId, Env, FullLink, Key, LinkKey, Next, PerSide, Side, Socket, Task};
+use crate::link::icmp::{GuestError, Unreachable};
+use crate::policy::{Gatekeeper, Grant};
 
-#[derive(Debug)]
-pub(crate) struct TcpFlow {
-    pub(crate) key: LinkKey,
-    pub(crate) connection: Connection,
-    /// The socket's peer.
-    pub(crate) peer: Endpoint,
-    socket: PeerSocket,
-    peer_mac: Mac,
-    /// We have connected the socket, and not accepted it.
-    is_outbound: bool,
-    /// The last data for the guest was small, and no bulk has come from the guest since.
-    was_small: bool,
-    /// The last data for the guest was a large burst.
-    was_large: bool,
-    /// What the socket marks its packets with.
-    traffic_class: u8,
-    /// Present while other resolvers are left to try, or the proxy has yet to connect.
-    search: Option<Box<Search>>,
-    /// Present while the fence reads the connection.
-    gate: Option<Box<Gate>>,
+/// The size of [`Resources::scratch`].
+const SCRATCH: usize = 128 << 10;
+
+/// One thread's connections.
+pub(crate) struct Streams {
+    flows: Table<Key, Stream>,
+    resources: Resources,
+    isn: IsnGenerator,
+    /// Where the TCP timestamps of all connections start.
+    epoch: Instant,
+    /// With further threads: the connections that were active since those were last balanced.
+    active: Option<Vec<EntryId>>,
+    /// Connections that another thread has, and whose segments were reassembled here.
+    missed: Vec<EntryId>,
 }
 
-impl TcpFlow {
+/// What a thread's connections share.
+struct Resources {
+    pool: Pool,
+    pipes: Pipes,
+    /// For bytes that are read only to be skipped or written at once.
+    scratch: Box<[u8]>,
+    time_waits: TimeWaits,
+    /// While the engine drains: the connections that were reset before their peers had everything.
+    lost: Option<usize>,
+}
+
+#[derive(Debug)]
+struct Stream {
+    grant: Grant,
+    /// It is in one of the schedule's queues.
+    queued: bool,
+    kind: Kind,
+}
+
+#[expect(
+    clippy::large_enum_variant,
+    reason = "the largest is also the most common"
+)]
+#[derive(Debug)]
+enum Kind {
+    /// Between the link and a socket.
+    Relay(Relay),
+    /// Between two sockets, past the link.
+    Splice(Splice),
+    /// Its client waits for the hook's verdict.
+    Undecided(Box<Client>),
+    /// Another thread carries it for now.
+    Away,
+}
+
+/// What becomes of a connection after an event.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum Fate {
+    /// It stays, and needs its timer by then.
+    Keep(Option<Instant>),
+    End(End),
+}
+
+/// Why a connection cannot go on as it is. [`Streams::end`] carries that out.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum End {
+    Close(CloseReason),
+    /// Its socket could not connect, and the guest is told why by ICMP.
+    Unreachable(Unreachable),
+    /// Its server has refused it. The other IP version may be left to try.
+    Refused,
+    /// The guest has not answered, and may lack the address.
+    Unanswered,
+}
+
+impl Fate {
+    const fn close(reason: CloseReason) -> Self {
+        Self::End(End::Close(reason))
+    }
+}
+
+impl Streams {
+    /// `secrets` are the table's hash key, and the key of initial sequence numbers.
     pub(crate) fn new(
-        key: LinkKey,
-        connection: Connection,
-        dialed: Dialed,
-        search: Option<Box<Search>>,
-        view: &View,
+        max_flows: usize,
+        max_held: usize,
+        secrets: [[u8; 16]; 2],
+        now: Instant,
     ) -> Self {
         Self {
-            key,
-            is_outbound: connection.unanswered_syn().is_some(),
-            connection,
-            peer: dialed.peer,
-            socket: PeerSocket::new(dialed.socket),
-            peer_mac: view.addresses.mac_of(key.peer.addr),
-            was_small: false,
-            was_large: false,
-            traffic_class: 0,
-            search,
-            gate: None,
+            flows: Table::new(max_flows, secrets[0]),
+            resources: Resources {
+                pool: Pool::new(max_held),
+                pipes: Pipes::default(),
+                scratch: vec![0; SCRATCH].into(),
+                time_waits: TimeWaits::default(),
+                lost: None,
+            },
+            isn: IsnGenerator::new(secrets[1], now),
+            epoch: now,
+            active: None,
+            missed: Vec::new(),
         }
     }
 
-    pub(crate) fn socket(&self) -> &dyn Socket {
-        &*self.socket.socket
-    }
-
-    /// Gives the peer's packets the DSCP that the guest uses.
     #[inline]
-    pub(crate) fn mark(&mut self, class: u8) {
-        if std::mem::replace(&mut self.traffic_class, class) != class {
-            set_traffic_class(self.socket(), self.peer.addr.family(), class);
-        }
+    pub(crate) fn find(&self, key: &LinkKey) -> Option<EntryId> {
+        self.flows.find(&Key::Link(*key))
     }
 
-    /// Calls `act` with the connection and all that it needs, and counts what it moves.
-    #[inline]
-    fn with_host<T>(
-        &mut self,
-        id: FlowId,
-        context: &mut Context,
-        act: impl FnOnce(&mut Connection, &mut HostSide<'_, Gated<'_>>) -> T,
-    ) -> T {
-        let connection = &mut self.connection;
-        let peer = Peer {
-            inner: &mut self.socket,
-            scratch: &mut context.scratch,
-            network: &mut *context.network,
-            token: Token(Owner::Flow(id, Side::Host)),
-        };
-        let gate = self.gate.as_deref_mut();
-        let socket = &mut Gated { peer, gate };
-        let (from_guest, to_guest) = (connection.bytes_from_guest(), connection.bytes_to_guest());
-        let result = act(
-            connection,
-            &mut HostSide::new(socket, &mut context.pool, context.now),
-        );
-        let counters = &mut context.counters;
-        counters.add_traffic(Side::Guest, connection.bytes_from_guest() - from_guest);
-        counters.add_traffic(Side::Host, connection.bytes_to_guest() - to_guest);
-        result
+    pub(crate) fn contains(&self, id: EntryId) -> bool {
+        self.flows.get(id).is_some()
     }
 
+    pub(crate) fn len(&self) -> usize {
+        self.flows.len()
+    }
+
+    /// Takes a connection's segments from one batch of the guest's.
     #[inline]
     pub(crate) fn on_segments<'a, 'b: 'a>(
         &mut self,
-        id: FlowId,
+        id: EntryId,
         segments: impl Iterator<Item = &'a Segment<'b>>,
-        context: &mut Context,
+        env: &mut Env,
     ) {
-        let mut segments = segments.peekable();
-        if let Some(first) = segments.peek() {
-            self.mark(first.traffic_class);
-        }
-        let before = self.connection.bytes_from_guest();
-        self.with_host(id, context, |connection, host| {
-            connection.on_segments(segments, host)
-        });
-        let len = self.connection.bytes_from_guest() - before;
-        self.was_small &= len <= SMALL;
-        if self.was_small && len > 0 {
-            context.interactive.hold.on_request(context.now);
-        }
-    }
-
-    pub(crate) fn on_ready(&mut self, id: FlowId, ready: Interest, context: &mut Context) {
-        self.with_host(id, context, |connection, host| {
-            host.socket.peer.on_ready(ready);
-            if ready.contains(Interest::ERROR) {
-                return connection.reset();
-            }
-            if ready.intersects(Interest::READ | Interest::READ_CLOSED | Interest::URGENT) {
-                connection.on_readable();
-            }
-            if ready.contains(Interest::WRITE) {
-                connection.on_writable(host);
-            }
-        });
-    }
-
-    pub(crate) fn on_guest_error(&mut self, error: GuestError) {
-        if let GuestError::TooBig { mtu, seq } = error {
-            let mss = max_segment_size(self.key.guest.addr.family(), Some(mtu));
-            self.connection.on_too_big(seq, mss);
-        }
-    }
-
-    /// Sends what is due, and returns when the flow needs its next turn.
-    #[inline]
-    pub(crate) fn serve(&mut self, id: FlowId, link: &mut dyn Sink, context: &mut Context) -> Next {
-        if self.was_large && context.interactive.hold.holds_download() {
-            return Next::Turn;
-        }
-        let addressing = context.addressing(&self.key, self.peer_mac);
-        let link: &mut dyn Sink = match context.interactive.expects_message(context.now) {
-            true => &mut ShortBursts(link),
-            false => link,
-        };
-        let guest = &mut GuestSink::new(link, &addressing);
-        let before = self.connection.bytes_to_guest();
-        let progress = self.with_host(id, context, |connection, host| {
-            connection.transmit_to(guest, host)
-        });
-        self.note_sent(self.connection.bytes_to_guest() - before, context);
-        match progress {
-            Progress::More => Next::Turn,
-            Progress::Blocked => Next::LinkRoom,
-            _ if self.gate.as_deref_mut().is_some_and(Gate::take_change) => Next::Turn,
-            Progress::AckWaiting => Next::AckTimeout,
-            Progress::Idle => Next::Event,
-        }
-    }
-
-    /// One small piece may be the head or the tail of a download. Two in a row are messages.
-    #[inline]
-    fn note_sent(&mut self, len: u64, context: &mut Context) {
-        if len == 0 {
+        let Some(stream) = self.flows.get_mut(id) else {
             return;
+        };
+        match &mut stream.kind {
+            Kind::Relay(relay) => relay.on_segments(id, segments, &mut self.resources, env),
+            Kind::Away => self.missed.push(id),
+            Kind::Splice(_) | Kind::Undecided(_) => {}
         }
-        let is_small = len <= SMALL;
-        if is_small && self.was_small {
-            context.interactive.on_message(context.now);
+        env.schedule().wake(Task::Stream(id), &mut stream.queued);
+    }
+
+    pub(crate) fn on_guest_error(&mut self, id: EntryId, error: GuestError, env: &mut Env) {
+        if let Some(Stream {
+            kind: Kind::Relay(relay),
+            queued,
+            ..
+        }) = self.flows.get_mut(id)
+        {
+            relay.on_guest_error(error);
+            env.schedule().wake(Task::Stream(id), queued);
         }
-        self.was_small = is_small;
-        self.was_large = len >= LARGE;
+    }
+
+    /// The connection's socket on `side` is ready.
+    ///
+    /// Here and below, only the first thread has the `gate`. It keeps the connections that need
+    /// it: those that are still connecting, and those that are inspected.
+    #[inline]
+    pub(crate) fn on_ready(
+        &mut self,
+        id: EntryId,
+        side: Side,
+        ready: Interest,
+        gate: Option<&mut Gatekeeper>,
+        env: &mut Env,
+    ) -> Option<End> {
+        let stream = self.flows.get_mut(id)?;
+        env.schedule().wake(Task::Stream(id), &mut stream.queued);
+        match (&mut stream.kind, gate) {
+            (Kind::Relay(relay), Some(gate)) if relay.is_dialing() => {
+                let fate = relay.on_dial_ready(id, ready, &mut self.resources, gate, env);
+                return self.apply(id, fate);
+            }
+            (Kind::Relay(relay), _) => relay.on_ready(id, ready, &mut self.resources, env),
+            (Kind::Splice(splice), _) => splice.on_ready(side, ready),
+            (Kind::Undecided(_) | Kind::Away, _) => {}
+        }
+        None
+    }
+
+    /// Gives a connection its turn: it sends the guest what is due.
+    #[inline]
+    pub(crate) fn serve(
+        &mut self,
+        id: EntryId,
+        link: &mut dyn Sink,
+        gate: Option<&mut Gatekeeper>,
+        env: &mut Env,
+    ) -> (Next, Option<End>) {
+        self.note_active(id);
+        let Some(stream) = self.flows.get_mut(id) else {
+            return (Next::Event, None);
+        };
+        let (next, fate) = match &mut stream.kind {
+            Kind::Relay(relay) => {
+                relay.serve(id, link, &mut stream.grant, &mut self.resources, gate, env)
+            }
+            Kind::Splice(splice) => (splice.serve(&mut self.resources, env), splice.fate()),
+            Kind::Undecided(_) | Kind::Away => (Next::Event, Fate::Keep(None)),
+        };
+        let now = env.now();
+        env.schedule()
+            .requeue(Task::Stream(id), &mut stream.queued, next, now);
+        (next, self.apply(id, fate))
+    }
+
+    pub(crate) fn next_deadline(&self) -> Option<Instant> {
+        self.flows.next_deadline()
+    }
+
+    /// A connection whose timer is due, for [`Self::on_timer`].
+    #[inline]
+    pub(crate) fn pop_due(&mut self, now: Instant) -> Option<EntryId> {
+        self.flows.pop_due(now)
+    }
+
+    pub(crate) fn on_timer(
+        &mut self,
+        id: EntryId,
+        mut gate: Option<&mut Gatekeeper>,
+        env: &mut Env,
+    ) -> Option<End> {
+        let (stream, resources) = (self.flows.get_mut(id)?, &mut self.resources);
+        env.schedule().wake(Task::Stream(id), &mut stream.queued);
+        let fate = match &mut stream.kind {
+            Kind::Relay(relay) => match relay.on_timer(id, resources, gate.as_deref_mut(), env) {
+                Some(end) => Fate::End(end),
+                // A connection that waits for the link gets no turn, but its time may be up.
+                None => {
+                    relay
+                        .serve(id, &mut FullLink, &mut stream.grant, resources, gate, env)
+                        .1
+                }
+            },
+            Kind::Undecided(_) => Fate::close(CloseReason::Denied),
+            Kind::Splice(_) | Kind::Away => Fate::Keep(None),
+        };
+        self.apply(id, fate)
     }
 
     #[inline]
-    pub(crate) fn fate(&self) -> Fate {
-        match self.connection.ending() {
-            Some(Ending::Finished) if self.gate.as_deref().is_some_and(Gate::holds_data) => {
-                Fate::Close(CloseReason::Reset)
-            }
-            Some(Ending::Finished) => Fate::Close(CloseReason::Finished),
-            Some(Ending::Aborted) if self.connection.was_refused() => Fate::FallBack,
-            Some(Ending::Aborted) => Fate::Close(CloseReason::Reset),
-            None => {
-                let search = self.search.as_ref().and_then(|search| search.deadline());
-                let gate = self.gate.as_deref().and_then(Gate::deadline);
-                Fate::Keep(
-                    self.connection
-                        .deadline()
-                        .into_iter()
-                        .chain(search)
-                        .chain(gate)
-                        .min(),
-                )
-            }
+    fn apply(&mut self, id: EntryId, fate: Fate) -> Option<End> {
+        match fate {
+            Fate::Keep(None) => {}
+            Fate::Keep(Some(deadline)) => self.flows.wake_by(id, deadline),
+            Fate::End(end) => return Some(end),
         }
+        None
     }
 
-    /// The guest's side of the connection, if that is established.
-    pub(crate) fn snapshot(&mut self, id: FlowId, context: &mut Context) -> Option<Snapshot> {
-        if self.gate.as_deref().is_some_and(Gate::has_own_state) {
-            return None;
-        }
-        self.with_host(id, context, |connection, host| {
-            connection.snapshot(host.socket)
-        })
-    }
-
-    /// Goes on from `saved`. Returns whether that makes sense, and there is room for its data.
-    pub(crate) fn restore(&mut self, id: FlowId, saved: &Snapshot, context: &mut Context) -> bool {
-        let restored = self.with_host(id, context, |_, host| Connection::restore(saved, host));
-        restored
-            .map(|restored| self.connection = restored)
-            .is_some()
-    }
-
-    pub(crate) fn upload(&self) -> Upload {
-        let is_shut_down = self.socket.first_to_close.is_some();
-        let stage = if self.socket.has_failed {
-            Stage::Failed
-        } else if is_shut_down && self.socket().unread().is_ok_and(|unread| unread == 0) {
-            // Closing a socket that has unread data would reset it.
-            Stage::WithKernel
-        } else if self.connection.is_over_for_guest() {
-            Stage::Ending
-        } else {
-            Stage::Open
+    /// The table never moves a deadline later, so the first may be one that an acknowledgement
+    /// has cancelled. This corrects it, which is cheaper than waking up for nothing.
+    pub(crate) fn renew_first_deadline(&mut self) {
+        let Some(noted) = self.flows.next_deadline() else {
+            return;
         };
-        let queued = self.socket().unacknowledged().unwrap_or(0);
-        let gated = self.gate.as_deref().is_some_and(Gate::holds_data);
-        Upload {
-            written: self.connection.bytes_from_guest(),
-            undelivered: queued.saturating_sub(is_shut_down.into())
-                + self.connection.bytes_held()
-                + usize::from(gated),
-            stage,
+        let Some(id) = self.flows.pop_due(noted) else {
+            return;
+        };
+        let fate = match self.flows.get(id).map(|stream| &stream.kind) {
+            Some(Kind::Relay(relay)) => Some(relay.fate()),
+            _ => None,
+        };
+        match fate {
+            Some(Fate::Keep(None)) => {}
+            Some(Fate::Keep(Some(deadline))) => self.flows.wake_by(id, deadline),
+            _ => self.flows.wake_by(id, noted),
         }
     }
 
-    /// Resets the guest's side. The peer still gets what the guest was told has arrived.
-    pub(crate) fn dismiss_guest(&mut self, context: &mut Context) {
-        if let Some(reset) = self.connection.dismiss_guest() {
-            send_reset(&self.key, self.peer_mac, reset, context);
-        }
-    }
-
-    /// Tells each side how the connection has ended.
-    pub(crate) fn end(mut self, reason: CloseReason, context: &mut Context) {
-        match (reason, self.socket.first_to_close) {
-            (CloseReason::Finished, None) => self.socket().finish_on_close(),
-            (CloseReason::Finished, Some(Closer::Guest)) if self.is_outbound => {
-                context.note_time_wait(Side::Host, self.socket(), self.peer);
-            }
-            (CloseReason::Finished, Some(_)) => {}
-            (_, first_to_close) => {
-                if first_to_close.is_some() {
-                    self.socket().reset_on_close();
-                }
-                context.note_reset(|| self.upload());
+    /// Lets out the acknowledgements that no reply has carried.
+    pub(crate) fn hurry_acks(&mut self, env: &mut Env) {
+        while let Some(id) = env.schedule().pop_waiting_ack() {
+            if let Some(Stream {
+                kind: Kind::Relay(relay),
+                queued,
+                ..
+            }) = self.flows.get_mut(id)
+                && relay.hurry_ack()
+            {
+                env.schedule().wake(Task::Stream(id), queued);
             }
         }
-        if let Some(reset) = self.connection.abort() {
-            send_reset(&self.key, self.peer_mac, reset, context);
+    }
+
+    /// The guest has become reachable, so what waits for a timeout need not.
+    pub(crate) fn resend_now(&mut self, now: Instant) {
+        for id in self.ids_where(Stream::is_relay) {
+            let deadline = self.relay_mut(id).and_then(|relay| relay.on_link_up(now));
+            self.apply(id, Fate::Keep(deadline));
         }
-        self.connection.release(&mut context.pool);
     }
 
-    /// Gives up the socket, no longer watched, without a word to either side.
-    pub(crate) fn into_socket(self, context: &mut Context) -> Box<dyn Socket> {
-        context.network.unwatch(self.socket());
-        self.connection.release(&mut context.pool);
-        self.socket.socket
+    fn wake(&mut self, id: EntryId, env: &mut Env) {
+        if let Some(stream) = self.flows.get_mut(id) {
+            env.schedule().wake(Task::Stream(id), &mut stream.queued);
+        }
     }
 
-    pub(crate) fn describe(&self, status: &mut FlowStatus) {
-        status.guest = self.key.guest;
-        status.guest_peer = self.key.peer;
-        status.host = self.socket().local().ok();
-        status.host_peer = Some(self.peer);
-        status.phase = FlowState::Tcp(self.connection.state());
-        status.bytes_from_guest = self.connection.bytes_from_guest();
-        status.bytes_to_guest = self.connection.bytes_to_guest();
+    fn relay_mut(&mut self, id: EntryId) -> Option<&mut Relay> {
+        match &mut self.flows.get_mut(id)?.kind {
+            Kind::Relay(relay) => Some(relay),
+            _ => None,
+        }
+    }
+
+    fn ids_where(&self, mut is_wanted: impl FnMut(&Stream) -> bool) -> Vec<EntryId> {
+        let wanted = self.flows.iter().filter(|(_, stream)| is_wanted(stream));
+        wanted.map(|(id, _)| id).collect()
+    }
+
+    /// Whether any connection bypasses the link.
+    pub(crate) fn has_splices(&self) -> bool {
+        self.flows
+            .iter()
+            .any(|(_, stream)| matches!(stream.kind, Kind::Splice(_)))
+    }
+
+    pub(crate) fn ids_after(&self, last: Option<EntryId>) -> impl Iterator<Item = EntryId> {
+        self.flows.iter_after(last).map(|(id, _)| id)
+    }
+
+    /// The status of connection `id`, which the caller knows as `shown`.
+    pub(crate) fn status(&self, id: EntryId, shown: EntryId, now: Instant) -> Option<FlowStatus> {
+        Some(self.flows.get(id)?.status(shown, now))
+    }
+
+    /// The part of a total that is kept here, and not in the environment.
+    pub(crate) fn counter(&self, counter: Counter) -> u64 {
+        match counter {
+            Counter::PoolFull => self.resources.pool.refusals(),
+            _ => 0,
+        }
+    }
+
+    pub(crate) fn memory_in_use(&self) -> usize {
+        self.flows.len() * size_of::<Stream>() + self.resources.pool.held()
+    }
+
+    pub(crate) fn shrink_to_fit(&mut self, now: Instant) {
+        self.resources.pool.shrink_to_fit();
+        self.resources.time_waits.shrink_to_fit(now);
     }
 }
 
-pub(crate) fn send_reset(key: &LinkKey, peer_mac: Mac, reset: Reset, context: &mut Context) {
-    let addressing = context.addressing(key, peer_mac);
-    // The outbox counts what it drops.
-    let _ = reset.send_to(&mut GuestSink::new(&mut context.outbox, &addressing));
+impl Stream {
+    fn is_relay(&self) -> bool {
+        matches!(self.kind, Kind::Relay(_))
+    }
+
+    fn status(&self, id: EntryId, now: Instant) -> FlowStatus {
+        let mut status = self.grant.status(FlowId::stream(id), now);
+        match &self.kind {
+            Kind::Relay(relay) => relay.describe(&mut status),
+            Kind::Splice(splice) => splice.describe(&mut status),
+            Kind::Undecided(_) | Kind::Away => {}
+        }
+        status
+    }
+}
+
+impl Kind {
+    /// The sockets that are watched for it.
+    fn sockets(&self) -> impl Iterator<Item = (Side, &dyn Socket)> {
+        let sockets = match self {
+            Self::Relay(relay) => PerSide::with(Side::Host, Some(relay.socket()), None),
+            Self::Splice(splice) => PerSide::with(
+                Side::Host,
+                Some(splice.socket(Side::Host)),
+                Some(splice.socket(Side::Guest)),
+            ),
+            Self::Undecided(_) | Self::Away => PerSide::default(),
+        };
+        Side::BOTH
+            .into_iter()
+            .filter_map(move |side| Some((side, sockets[side]?)))
+    }
 }

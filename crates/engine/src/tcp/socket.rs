@@ -7,10 +7,9 @@ use arrayvec::ArrayVec;
 use passt_linux::{Interest, MAX_SPANS, Span, SpanMut};
 use passt_tcp::{HostSocket, Peeked, Rest};
 
-use crate::dial::STREAM_INTEREST;
-use crate::key::Token;
-use crate::network::{Network, Socket, zero_if_would_block};
-use crate::time_wait::allow_reuse;
+use super::dial::STREAM_INTEREST;
+use super::time_wait::allow_reuse;
+use crate::io::{EntryId, Env, Owner, Side, Socket, zero_if_would_block};
 
 /// The kernel announces data as both of these.
 const DATA: Interest = Interest::READ.union(Interest::URGENT);
@@ -19,8 +18,9 @@ const MAX_UNHEEDED: u8 = 2;
 
 /// Without `SO_PEEK_OFF`, every read copies all that is in flight again, so little may be.
 const MAX_SKIPPED: usize = 512 << 10;
-/// The longest keep-alive interval that Linux takes, in seconds.
-const MAX_KEEP_IDLE: u64 = 32767;
+/// The longest keep-alive interval that Linux takes, in seconds, and the most probes.
+const MAX_KEEP_INTERVAL: i32 = 32767;
+const MAX_KEEP_COUNT: i32 = 127;
 
 /// Where the socket's next peek starts.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -33,17 +33,17 @@ enum Cursor {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Closer {
+pub(super) enum Closer {
     Guest,
     Peer,
 }
 
 #[derive(Debug)]
-pub(crate) struct PeerSocket {
-    pub(crate) socket: Box<dyn Socket>,
+pub(super) struct PeerSocket {
+    socket: Box<dyn Socket>,
     cursor: Cursor,
     /// The peer has ended its stream.
-    pub(crate) peer_closed: bool,
+    peer_closed: bool,
     /// The peer has sent urgent data, at which reads stop short.
     saw_urgent: bool,
     /// Reports of data since the last read.
@@ -51,13 +51,13 @@ pub(crate) struct PeerSocket {
     /// Data goes unreported until the socket is drained: while the guest is the slower
     /// side, each of the peer's segments would wake us for nothing.
     muted: bool,
-    pub(crate) has_failed: bool,
+    has_failed: bool,
     /// Which side had closed first, once we have shut the socket down.
-    pub(crate) first_to_close: Option<Closer>,
+    first_to_close: Option<Closer>,
 }
 
 impl PeerSocket {
-    pub(crate) fn new(socket: Box<dyn Socket>) -> Self {
+    pub(super) fn new(socket: Box<dyn Socket>) -> Self {
         Self {
             socket,
             cursor: Cursor::Unset,
@@ -67,6 +67,44 @@ impl PeerSocket {
             muted: false,
             has_failed: false,
             first_to_close: None,
+        }
+    }
+
+    pub(super) fn get(&self) -> &dyn Socket {
+        &*self.socket
+    }
+
+    pub(super) fn into_inner(self) -> Box<dyn Socket> {
+        self.socket
+    }
+
+    pub(super) fn has_failed(&self) -> bool {
+        self.has_failed
+    }
+
+    pub(super) fn first_to_close(&self) -> Option<Closer> {
+        self.first_to_close
+    }
+
+    /// The socket was shut down before it came to us, as in a migration.
+    pub(super) fn note_shut_down(&mut self) {
+        self.first_to_close = Some(Closer::Peer);
+        self.socket.finish_on_close();
+    }
+
+    /// The socket of connection `id`, as [`passt_tcp`] uses it.
+    #[inline]
+    pub(super) fn lend<'a>(
+        &'a mut self,
+        id: EntryId,
+        scratch: &'a mut [u8],
+        env: &'a mut Env,
+    ) -> Peer<'a> {
+        Peer {
+            inner: self,
+            scratch,
+            env,
+            id,
         }
     }
 
@@ -117,16 +155,39 @@ impl PeerSocket {
 }
 
 /// A socket, with what it borrows from the engine for one call.
-pub(crate) struct Peer<'a> {
-    pub(crate) inner: &'a mut PeerSocket,
-    pub(crate) scratch: &'a mut [u8],
-    pub(crate) network: &'a mut dyn Network,
-    pub(crate) token: Token,
+pub(super) struct Peer<'a> {
+    inner: &'a mut PeerSocket,
+    scratch: &'a mut [u8],
+    env: &'a mut Env,
+    id: EntryId,
 }
 
 impl Peer<'_> {
+    pub(super) fn env(&mut self) -> &mut Env {
+        self.env
+    }
+
+    pub(super) fn has_failed(&self) -> bool {
+        self.inner.has_failed
+    }
+
+    /// The socket itself, for reading past the connection. Its peeks start at the first byte.
+    pub(super) fn raw(&mut self) -> &dyn Socket {
+        if matches!(self.inner.cursor, Cursor::At(_)) {
+            let _ = self
+                .inner
+                .socket
+                .set_option(libc::SOL_SOCKET, libc::SO_PEEK_OFF, -1);
+            self.inner.cursor = Cursor::Unset;
+        }
+        // The caller reads until the socket is drained, and needs to hear of more.
+        self.inner.unheeded = 0;
+        self.mute(false);
+        &*self.inner.socket
+    }
+
     /// The connection must hear of any data in `ready`, and so read until the socket is drained.
-    pub(crate) fn on_ready(&mut self, ready: Interest) {
+    pub(super) fn on_ready(&mut self, ready: Interest) {
         let inner = &mut *self.inner;
         inner.peer_closed |= ready.contains(Interest::READ_CLOSED);
         inner.has_failed |= ready.contains(Interest::ERROR);
@@ -149,8 +210,8 @@ impl Peer<'_> {
     fn watch_anew(&mut self) {
         let mut interest = STREAM_INTEREST;
         interest.set(DATA, !self.inner.muted);
-        self.network
-            .rewatch(&*self.inner.socket, self.token, interest);
+        let owner = Owner::Stream(self.id, Side::Host);
+        self.env.rewatch(&*self.inner.socket, owner, interest);
     }
 }
 
@@ -238,11 +299,21 @@ impl HostSocket for Peer<'_> {
         self.inner.socket.has_received_fin()
     }
 
-    fn keep_alive(&mut self, idle: Duration) {
-        let socket = &self.inner.socket;
-        let seconds = idle.as_secs().clamp(1, MAX_KEEP_IDLE) as i32;
-        // The connection works without.
-        let _ = socket.set_option(libc::SOL_TCP, libc::TCP_KEEPIDLE, seconds);
-        let _ = socket.set_option(libc::SOL_SOCKET, libc::SO_KEEPALIVE, 1);
+    /// Setting the idle time starts the kernel's timer, which then sends one probe and rests.
+    fn probe_peer(&mut self) {
+        let options = [
+            (libc::SOL_TCP, libc::TCP_KEEPINTVL, MAX_KEEP_INTERVAL),
+            (libc::SOL_TCP, libc::TCP_KEEPCNT, MAX_KEEP_COUNT),
+            (libc::SOL_SOCKET, libc::SO_KEEPALIVE, 1),
+            (libc::SOL_TCP, libc::TCP_KEEPIDLE, 1),
+        ];
+        for (level, name, value) in options {
+            // Without a probe, the peer is taken for silent.
+            let _ = self.inner.socket.set_option(level, name, value);
+        }
+    }
+
+    fn peer_silence(&mut self) -> Option<Duration> {
+        self.inner.socket.kernel()?.peer_silence()
     }
 }

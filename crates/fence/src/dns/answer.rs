@@ -1,4 +1,4 @@
-//! The addresses that a server's answer gives to a name.
+//! The addresses and aliases that a server's answer gives to a name.
 
 use std::time::Duration;
 
@@ -7,145 +7,99 @@ use passt_rules::Name;
 use zerocopy::FromBytes;
 
 use crate::dns::message::{
-    CLASS_IN, Header, MAX_LABEL_LEN, MAX_NAME_LEN, Question, RCODE, RESPONSE, RecordHeader, TYPE_A,
-    TYPE_AAAA, TYPE_CNAME,
+    CLASS_IN, Header, Question, RCODE, TYPE_A, TYPE_AAAA, TYPE_CNAME, TYPE_HTTPS, TYPE_SVCB,
+    is_same_name, to_name,
 };
+use crate::dns::record::{Record, name_at, records};
+use crate::dns::svcb::Service;
 
-/// The records read of one answer.
-const MAX_RECORDS: u16 = 512;
 /// The longest chain of CNAMEs that is followed.
 const MAX_CNAMES: usize = 16;
-/// The two high bits that make a label's length a pointer.
-const POINTER: u8 = 0xc0;
 
-/// What a server said of a name.
-#[derive(Clone, Debug, PartialEq, Eq)]
-#[non_exhaustive]
-pub struct Answer {
-    /// The name in question.
-    pub name: Name,
-    /// The addresses at the end of its chain of CNAMEs, each with its time to live.
-    pub addresses: Vec<(Addr, Duration)>,
+/// What a server said of the name in question, each item with its time to live.
+#[derive(Debug, Default)]
+pub(crate) struct Answer {
+    pub(crate) rcode: u16,
+    /// The addresses at the end of its chain of CNAMEs, with those that SVCB records hint at.
+    pub(crate) addresses: Vec<(Addr, Duration)>,
+    /// The targets of those CNAME and SVCB records, which a client may look up next.
+    pub(crate) targets: Vec<(Name, Duration)>,
 }
 
 impl Answer {
-    /// `None` unless `message` is a successful reply to one question about a readable name.
-    ///
     /// Records about other names are ignored, and so is all that follows a broken one.
-    pub fn parse(message: &[u8]) -> Option<Self> {
+    pub(crate) fn parse(message: &[u8]) -> Option<Self> {
         let (header, body) = Header::read_from_prefix(message).ok()?;
-        if header.flags.get() & (RESPONSE | RCODE) != RESPONSE || header.questions != 1 {
-            return None;
-        }
-        let (question, rest) = Question::split_off(body)?;
-        let mut reader = Reader {
-            message,
-            at: message.len() - rest.len(),
+        let mut answer = Self {
+            rcode: header.flags.get() & RCODE,
+            ..Self::default()
         };
-        let count = header.answers.get().min(MAX_RECORDS);
-        let records: Vec<_> = (0..count).map_while(|_| reader.record()).collect();
-        let owner = canonical_name(question.wire_name, &records);
-        let owned = records.iter().filter(|record| record.is_about(owner));
-        let addresses = owned.filter_map(|record| match record.data {
-            Data::Address(addr) => Some((addr, record.ttl)),
-            Data::Cname(_) | Data::Other => None,
-        });
-        Some(Self {
-            name: question.name()?,
-            addresses: addresses.collect(),
-        })
-    }
-}
-
-fn canonical_name<'a>(mut name: &'a [u8], records: &'a [Record]) -> &'a [u8] {
-    for _ in 0..MAX_CNAMES {
-        let target = records.iter().find_map(|record| match &record.data {
-            Data::Cname(target) if record.is_about(name) => Some(target),
-            _ => None,
-        });
-        match target {
-            Some(target) => name = target,
-            None => break,
-        }
-    }
-    name
-}
-
-struct Record {
-    owner: Vec<u8>,
-    ttl: Duration,
-    data: Data,
-}
-
-impl Record {
-    fn is_about(&self, wire_name: &[u8]) -> bool {
-        // No label's length is the code of a letter, so this folds only the text.
-        self.owner.eq_ignore_ascii_case(wire_name)
-    }
-}
-
-enum Data {
-    Address(Addr),
-    Cname(Vec<u8>),
-    Other,
-}
-
-#[derive(Clone, Copy)]
-struct Reader<'a> {
-    message: &'a [u8],
-    at: usize,
-}
-
-impl<'a> Reader<'a> {
-    fn take(&mut self, len: usize) -> Option<&'a [u8]> {
-        let bytes = self.message.get(self.at..self.at + len)?;
-        self.at += len;
-        Some(bytes)
-    }
-
-    fn read<T: FromBytes>(&mut self) -> Option<T> {
-        T::read_from_bytes(self.take(size_of::<T>())?).ok()
-    }
-
-    fn record(&mut self) -> Option<Record> {
-        let owner = self.name()?;
-        let header: RecordHeader = self.read()?;
-        let mut content = *self;
-        let len = self.take(header.len.get().into())?.len();
-        let data = match (header.class.get(), header.kind.get(), len) {
-            (CLASS_IN, TYPE_A, 4) => Data::Address(content.read::<[u8; 4]>()?.into()),
-            (CLASS_IN, TYPE_AAAA, 16) => Data::Address(content.read::<[u8; 16]>()?.into()),
-            (CLASS_IN, TYPE_CNAME, _) => Data::Cname(content.name()?),
-            _ => Data::Other,
-        };
-        let ttl = Duration::from_secs(header.ttl.get().into());
-        Some(Record { owner, ttl, data })
-    }
-
-    /// A name with its pointers followed.
-    fn name(&mut self) -> Option<Vec<u8>> {
-        let mut name = Vec::new();
-        let mut after_pointer = None;
-        // Pointers can form a loop, and no real name takes more steps than it has bytes.
-        for _ in 0..MAX_NAME_LEN {
-            match self.read::<u8>()? {
-                0 => {
-                    name.push(0);
-                    self.at = after_pointer.unwrap_or(self.at);
-                    return Some(name);
-                }
-                len @ 1..=MAX_LABEL_LEN if name.len() + usize::from(len) < MAX_NAME_LEN => {
-                    name.push(len);
-                    name.extend(self.take(len.into())?);
-                }
-                high @ POINTER.. => {
-                    let target = u16::from_be_bytes([high & !POINTER, self.read()?]);
-                    after_pointer.get_or_insert(self.at);
-                    self.at = target.into();
-                }
-                _ => return None,
+        if let Some((question, rest)) = Question::split_off(body).filter(|_| header.questions == 1)
+        {
+            let all = records(message, message.len() - rest.len());
+            let section = all.take(header.answers.get().into());
+            let records: Vec<_> = section
+                .filter(|record| record.header.class == CLASS_IN)
+                .collect();
+            let owner = answer.follow_cnames(question.wire_name, &records, message);
+            for record in records
+                .iter()
+                .filter(|record| is_same_name(&record.owner, &owner))
+            {
+                answer.read(record, message);
             }
         }
-        None
+        Some(answer)
     }
+
+    /// Returns the name at the end of the chain.
+    fn follow_cnames(&mut self, wire_name: &[u8], records: &[Record], message: &[u8]) -> Vec<u8> {
+        let mut owner = wire_name.to_vec();
+        for _ in 0..MAX_CNAMES {
+            let mut cnames = records
+                .iter()
+                .filter(|record| record.header.kind == TYPE_CNAME);
+            let Some(record) = cnames.find(|record| is_same_name(&record.owner, &owner)) else {
+                break;
+            };
+            let Some((target, _)) = name_at(message, record.data.start) else {
+                break;
+            };
+            self.add_target(&target, record);
+            owner = target;
+        }
+        owner
+    }
+
+    fn read(&mut self, record: &Record, message: &[u8]) {
+        let data = &message[record.data.clone()];
+        let addresses = match record.header.kind.get() {
+            TYPE_A => <[u8; 4]>::try_from(data)
+                .map(Addr::from)
+                .into_iter()
+                .collect(),
+            TYPE_AAAA => <[u8; 16]>::try_from(data)
+                .map(Addr::from)
+                .into_iter()
+                .collect(),
+            TYPE_SVCB | TYPE_HTTPS => {
+                Service::parse(record, message).map_or(Vec::new(), |service| {
+                    self.add_target(&service.target, record);
+                    service.hints(message)
+                })
+            }
+            _ => Vec::new(),
+        };
+        self.addresses
+            .extend(addresses.into_iter().map(|addr| (addr, ttl(record))));
+    }
+
+    fn add_target(&mut self, wire_name: &[u8], record: &Record) {
+        let name = to_name(wire_name).filter(|name| !name.as_str().is_empty());
+        self.targets.extend(name.map(|name| (name, ttl(record))));
+    }
+}
+
+fn ttl(record: &Record) -> Duration {
+    Duration::from_secs(record.header.ttl.get().into())
 }

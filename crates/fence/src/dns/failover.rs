@@ -6,7 +6,7 @@
 use std::time::{Duration, Instant};
 
 /// How long a resolver may stay silent before the next is asked.
-const PATIENCE: Duration = Duration::from_millis(500);
+const REPLY_TIMEOUT: Duration = Duration::from_millis(500);
 /// How long a silent resolver counts as merely slow. Clients give up after five seconds.
 const SLOW: Duration = Duration::from_secs(4);
 /// The silences in a row after which a resolver is no longer waited for.
@@ -167,7 +167,7 @@ impl<R> Candidate<R> {
 
     fn patience_ends(&self) -> Option<Instant> {
         match self.progress {
-            Progress::Asked(at) => Some(at + PATIENCE),
+            Progress::Asked(at) => Some(at + REPLY_TIMEOUT),
             _ => None,
         }
     }
@@ -223,7 +223,7 @@ impl<R: Copy + PartialEq> Failover<R> {
                 }
                 silence.recheck = now + RECHECK;
                 candidate.is_waited_for = transport == Transport::Tcp;
-                candidate.outranks_until = (silence.since + SLOW).max(now + PATIENCE);
+                candidate.outranks_until = (silence.since + SLOW).max(now + REPLY_TIMEOUT);
             }
             candidates.push(candidate);
         }
@@ -270,7 +270,7 @@ impl<R: Copy + PartialEq> Failover<R> {
     fn note_silences(&mut self, health: &mut Health<R>, now: Instant) {
         for candidate in &mut self.candidates {
             if let Progress::Asked(at) = candidate.progress
-                && now >= at + PATIENCE
+                && now >= at + REPLY_TIMEOUT
             {
                 candidate.progress = Progress::Silent;
                 health.on_silence(candidate.resolver, at);

@@ -11,12 +11,20 @@ pub(crate) const RESPONSE: u16 = 0x8000;
 pub(crate) const OPCODE: u16 = 0x7800;
 pub(crate) const RECURSION_DESIRED: u16 = 0x0100;
 pub(crate) const RECURSION_AVAILABLE: u16 = 0x0080;
+pub(crate) const AUTHENTIC_DATA: u16 = 0x0020;
+pub(crate) const CHECKING_DISABLED: u16 = 0x0010;
 pub(crate) const RCODE: u16 = 0x000f;
+
+pub(crate) const NOERROR: u16 = 0;
+pub(crate) const NXDOMAIN: u16 = 3;
+pub(crate) const REFUSED: u16 = 5;
 
 pub(crate) const TYPE_A: u16 = 1;
 pub(crate) const TYPE_CNAME: u16 = 5;
 pub(crate) const TYPE_AAAA: u16 = 28;
 pub(crate) const TYPE_OPT: u16 = 41;
+pub(crate) const TYPE_SVCB: u16 = 64;
+pub(crate) const TYPE_HTTPS: u16 = 65;
 pub(crate) const CLASS_IN: u16 = 1;
 
 pub(crate) const MAX_LABEL_LEN: u8 = 63;
@@ -66,13 +74,31 @@ impl<'a> Question<'a> {
         (len <= MAX_NAME_LEN && wire_name.last() == Some(&0)).then_some((question, rest))
     }
 
-    pub(crate) fn name(&self) -> Option<Name> {
-        Name::from_labels(labels(self.wire_name))
+    /// Whether both ask the same, whatever their letter case.
+    pub(crate) fn is_same(&self, other: &Question<'_>) -> bool {
+        (self.kind, self.class) == (other.kind, other.class)
+            && is_same_name(self.wire_name, other.wire_name)
+    }
+
+    pub(crate) fn write(&self, message: &mut Vec<u8>) {
+        message.extend(self.wire_name);
+        message.extend(self.kind.to_be_bytes());
+        message.extend(self.class.to_be_bytes());
     }
 }
 
+/// No label's length is the code of a letter, so this folds only the text.
+pub(crate) fn is_same_name(wire_name: &[u8], other: &[u8]) -> bool {
+    wire_name.eq_ignore_ascii_case(other)
+}
+
+/// `None` if it has characters that no rule can spell.
+pub(crate) fn to_name(wire_name: &[u8]) -> Option<Name> {
+    Name::from_labels(labels(wire_name))
+}
+
 /// The labels at the start of `rest`, up to the first byte that is not a label's length.
-fn labels(mut rest: &[u8]) -> impl Iterator<Item = &[u8]> {
+pub(crate) fn labels(mut rest: &[u8]) -> impl Iterator<Item = &[u8]> {
     std::iter::from_fn(move || {
         let (&len @ 1..=MAX_LABEL_LEN, tail) = rest.split_first()? else {
             return None;

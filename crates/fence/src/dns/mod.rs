@@ -1,32 +1,36 @@
-//! DNS messages, failover between resolvers, and what names resolved to.
+//! DNS messages, failover between resolvers, and the tables of names.
 //!
-//! This crate makes no system call: messages and the time arrive as arguments.
-//!
-//! - A [`Query`] shows the name that a guest asks for, and makes our own replies to it.
-//! - An [`Answer`] holds the addresses that a server gave, which [`Resolved`] remembers.
+//! - [`PendingQueries`] holds one flow's queries, so that only their answers count.
 //! - A [`Failover`] says which resolver to ask next, by what [`Health`] knows of each.
-//! - [`StandIns`] invents addresses for names that only a proxy resolves.
+//! - [`Hosts`] and [`SearchList`] are what the fence knows of the host's resolver files.
 //!
-//! ```
-//! use passt_fence::dns::{Answer, Query, StandIns};
-//!
-//! let message = b"id\x01\0\0\x01\0\0\0\0\0\0\x04pypi\x03org\0\0\x01\0\x01";
-//! let query = Query::parse(message).unwrap();
-//! let address = StandIns::default().address(&query.name().unwrap());
-//! let answer = Answer::parse(&query.answer(Some(address))).unwrap();
-//! assert_eq!(answer.name.as_str(), "pypi.org");
-//! assert_eq!(answer.addresses[0].0.to_string(), "198.18.0.1");
-//! ```
+//! [`Fence::judge_query`](crate::Fence::judge_query) has the calling contract.
 
 mod answer;
 mod failover;
+mod hosts;
 mod message;
+mod pending;
 mod query;
-mod resolved;
-mod stand_in;
+mod record;
+mod reply;
+mod search;
+mod secret;
+mod svcb;
+mod synthetic;
+mod table;
 
-pub use answer::Answer;
+pub(crate) use answer::Answer;
 pub use failover::{Failover, Handling, Health, Reply, Step, Transport};
-pub use query::Query;
-pub use resolved::Resolved;
-pub use stand_in::StandIns;
+pub use hosts::Hosts;
+pub(crate) use message::{NOERROR, NXDOMAIN};
+pub use pending::{DnsServer, PendingQueries};
+pub(crate) use query::Query;
+pub use query::{is_query, is_query_stream};
+pub(crate) use reply::refusal;
+pub use search::SearchList;
+pub(crate) use secret::Secret;
+pub(crate) use svcb::strip_ech;
+pub(crate) use synthetic::{SyntheticAddresses, is_benchmarking};
+pub use table::AddressLease;
+pub(crate) use table::NameTable;

@@ -1,134 +1,186 @@
-//! A guest's query, and the replies that we make ourselves.
+//! A guest's query, and the copy of it that may leave the host.
 
-use std::net::Ipv4Addr;
-
+use passt_inany::Family;
 use passt_rules::Name;
+use zerocopy::big_endian::U16;
 use zerocopy::{FromBytes, IntoBytes};
 
 use crate::dns::message::{
-    CLASS_IN, Header, OPCODE, Question, RECURSION_AVAILABLE, RECURSION_DESIRED, RESPONSE,
-    RecordHeader, TYPE_A, TYPE_OPT,
+    AUTHENTIC_DATA, CHECKING_DISABLED, CLASS_IN, Header, OPCODE, Question, RECURSION_DESIRED,
+    RESPONSE, RecordHeader, TYPE_A, TYPE_AAAA, TYPE_OPT, labels, to_name,
 };
+use crate::dns::record::records;
 
-const NOERROR: u16 = 0;
-const NXDOMAIN: u16 = 3;
-const REFUSED: u16 = 5;
+/// Real queries have an EDNS record, a signature and the SOA of a zone transfer at most.
+const MAX_RECORDS: usize = 8;
+/// In the TTL field of an EDNS record (RFC 3225).
+const DNSSEC_OK: u32 = 0x8000;
+/// The sizes that we ask for. Any other is rounded down, so that it carries no data.
+const UDP_SIZES: [u16; 3] = [4096, 1232, 512];
+pub(super) const COOKIE: u16 = 10;
+/// The lengths of a client's cookie with a server's (RFC 7873, section 4).
+const FULL_COOKIE_LENS: std::ops::RangeInclusive<usize> = 16..=40;
 
-/// A pointer to the question's name.
-const QUESTION_NAME: [u8; 2] = [0xc0, size_of::<Header>() as u8];
-const ROOT: [u8; 1] = [0];
-const UDP_PAYLOAD_SIZE: u16 = 1232;
-/// The EDNS option "Extended DNS Error: Blocked" (RFC 8914).
-const BLOCKED: [u8; 6] = [0, 15, 0, 2, 0, 15];
-/// Short, so that a client asks again and keeps its stand-in address from being reused.
-const STAND_IN_TTL: u32 = 60;
-
-/// A message that asks for a reply.
-#[derive(Clone, Copy, Debug)]
-pub struct Query<'a> {
-    header: Header,
-    /// `None` unless the message is one question and at most an EDNS record.
-    question: Option<Question<'a>>,
+/// What we keep of a standard query with one question.
+#[derive(Clone, Debug)]
+pub(crate) struct Query {
+    pub(super) id: u16,
+    pub(super) flags: u16,
+    /// In the guest's letter case.
+    wire_name: Box<[u8]>,
+    kind: u16,
+    class: u16,
+    pub(super) edns: Option<Edns>,
 }
 
-impl<'a> Query<'a> {
-    /// `None` if `message` is too short to reply to, or is itself a reply.
-    pub fn parse(message: &'a [u8]) -> Option<Self> {
+#[derive(Clone, Debug)]
+pub(super) struct Edns {
+    udp_size: u16,
+    wants_dnssec: bool,
+    /// Only if it includes a server's cookie, and else empty.
+    pub(super) cookie: Box<[u8]>,
+}
+
+/// Whether a datagram to port 53 is a DNS query, and not a message of a protocol like WireGuard.
+pub fn is_query(datagram: &[u8]) -> bool {
+    Query::parse(datagram).is_some()
+}
+
+/// Whether a TCP stream that starts with `bytes` may be DNS, or `None` if they are too few to tell.
+pub fn is_query_stream(bytes: &[u8]) -> Option<bool> {
+    // A query is far shorter than the 8 KiB that two printable characters stand for.
+    if *bytes.first()? >= b' ' {
+        return Some(false);
+    }
+    let (header, _) = Header::read_from_prefix(bytes.get(size_of::<u16>()..)?).ok()?;
+    Some(is_query_header(&header))
+}
+
+fn is_query_header(header: &Header) -> bool {
+    let counts = [header.answers, header.authorities, header.additionals];
+    let records: usize = counts.iter().map(|count| usize::from(count.get())).sum();
+    header.flags.get() & (RESPONSE | OPCODE) == 0 && header.questions == 1 && records <= MAX_RECORDS
+}
+
+impl Query {
+    /// Whatever follows the question is passed over, except for an EDNS record.
+    pub(crate) fn parse(message: &[u8]) -> Option<Self> {
         let (header, body) = Header::read_from_prefix(message).ok()?;
-        let question = only_question(&header, body);
-        (header.flags.get() & RESPONSE == 0).then_some(Self { header, question })
+        let (question, rest) = Question::split_off(body).filter(|_| is_query_header(&header))?;
+        let mut records = records(message, message.len() - rest.len()).take(MAX_RECORDS);
+        let edns = records
+            .find(|record| record.header.kind == TYPE_OPT)
+            .map(|record| Edns {
+                udp_size: record.header.class.get(),
+                wants_dnssec: record.header.ttl.get() & DNSSEC_OK != 0,
+                cookie: full_cookie(&message[record.data])
+                    .unwrap_or_default()
+                    .into(),
+            });
+        Some(Self {
+            id: header.id.get(),
+            flags: header.flags.get(),
+            wire_name: question.wire_name.into(),
+            kind: question.kind,
+            class: question.class,
+            edns,
+        })
     }
 
-    /// The name in question, unless the query is malformed or holds anything more.
-    pub fn name(&self) -> Option<Name> {
-        self.question?.name()
+    pub(super) fn question(&self) -> Question<'_> {
+        Question {
+            wire_name: &self.wire_name,
+            kind: self.kind,
+            class: self.class,
+        }
     }
 
-    /// Whether it asks for an IPv4 address.
-    pub fn asks_for_ipv4(&self) -> bool {
-        self.question
-            .is_some_and(|question| (question.kind, question.class) == (TYPE_A, CLASS_IN))
+    /// `None` if it has characters that no rule can spell, as the names of DNS-SD may.
+    pub(crate) fn name(&self) -> Option<Name> {
+        to_name(&self.wire_name)
     }
 
-    /// The reply to a query that is denied.
-    ///
-    /// That is `REFUSED`, except to a plain query without EDNS, which gets `NXDOMAIN`: musl
-    /// takes no notice of `REFUSED`, waits five seconds and then drops its search list.
-    pub fn refusal(&self) -> Vec<u8> {
-        let is_plain = self.question.is_some() && !self.has_edns();
-        let rcode = if is_plain { NXDOMAIN } else { REFUSED };
-        self.reply(rcode, None, &BLOCKED)
-    }
-
-    /// A reply that gives `address`, or says that the name has no record of that type.
-    pub fn answer(&self, address: Option<Ipv4Addr>) -> Vec<u8> {
-        self.reply(NOERROR, address.filter(|_| self.asks_for_ipv4()), &[])
-    }
-
-    fn has_edns(&self) -> bool {
-        self.question.is_some() && self.header.additionals == 1
-    }
-
-    fn reply(&self, rcode: u16, address: Option<Ipv4Addr>, edns_options: &[u8]) -> Vec<u8> {
-        let echoed = self.header.flags.get() & (OPCODE | RECURSION_DESIRED);
-        let header = Header {
-            id: self.header.id,
-            flags: (RESPONSE | RECURSION_AVAILABLE | echoed | rcode).into(),
-            questions: u16::from(self.question.is_some()).into(),
-            answers: u16::from(address.is_some()).into(),
-            authorities: 0.into(),
-            additionals: u16::from(self.has_edns()).into(),
+    /// The name with `_` for each such character, so that a rule for a parent still applies.
+    pub(crate) fn approximate_name(&self) -> Option<Name> {
+        let spell = |byte: &u8| match byte.is_ascii_alphanumeric() || *byte == b'-' {
+            true => *byte,
+            false => b'_',
         };
-        let mut reply = header.as_bytes().to_vec();
-        if let Some(question) = self.question {
-            reply.extend(question.wire_name);
-            reply.extend(question.kind.to_be_bytes());
-            reply.extend(question.class.to_be_bytes());
+        let labels = labels(&self.wire_name).map(|label| label.iter().map(spell).collect());
+        Name::from_labels(labels.collect::<Vec<Vec<u8>>>().iter().map(Vec::as_slice))
+    }
+
+    /// The kind of address that it asks for, if it asks for one.
+    pub(crate) const fn family(&self) -> Option<Family> {
+        match (self.class, self.kind) {
+            (CLASS_IN, TYPE_A) => Some(Family::V4),
+            (CLASS_IN, TYPE_AAAA) => Some(Family::V6),
+            _ => None,
         }
-        if let Some(address) = address {
-            reply.extend(QUESTION_NAME);
-            append_record(
-                &mut reply,
-                TYPE_A,
-                CLASS_IN,
-                STAND_IN_TTL,
-                &address.octets(),
-            );
+    }
+
+    /// The question alone, in lower case and under our `id`.
+    ///
+    /// Of the rest, only what changes the answer is kept: RD, AD, CD, DO and the UDP size.
+    pub(super) fn rebuilt(&self, id: u16) -> Vec<u8> {
+        let header = Header {
+            id: id.into(),
+            flags: (self.flags & (RECURSION_DESIRED | AUTHENTIC_DATA | CHECKING_DISABLED)).into(),
+            questions: 1.into(),
+            additionals: u16::from(self.edns.is_some()).into(),
+            ..Header::default()
+        };
+        let mut message = header.as_bytes().to_vec();
+        let wire_name = &self.wire_name.to_ascii_lowercase();
+        Question {
+            wire_name,
+            ..self.question()
         }
-        if self.has_edns() {
-            reply.extend(ROOT);
-            append_record(&mut reply, TYPE_OPT, UDP_PAYLOAD_SIZE, 0, edns_options);
+        .write(&mut message);
+        if let Some(edns) = &self.edns {
+            let fitting = UDP_SIZES.into_iter().find(|size| *size <= edns.udp_size);
+            edns.write(fitting.unwrap_or(UDP_SIZES[2]), &[], &mut message);
         }
-        reply
+        message
+    }
+
+    pub(super) fn memory(&self) -> usize {
+        self.wire_name.len() + self.edns.as_ref().map_or(0, |edns| edns.cookie.len())
     }
 }
 
-fn only_question<'a>(header: &Header, body: &'a [u8]) -> Option<Question<'a>> {
-    let (question, rest) = Question::split_off(body)?;
-    let is_rest_expected = match header.additionals.get() {
-        0 => rest.is_empty(),
-        1 => is_edns_record(rest),
-        _ => false,
-    };
-    let counts = [header.questions, header.answers, header.authorities].map(|count| count.get());
-    let is_standard = header.flags.get() & OPCODE == 0;
-    (is_standard && counts == [1, 0, 0] && is_rest_expected).then_some(question)
+impl Edns {
+    pub(super) fn write(&self, udp_size: u16, options: &[u8], message: &mut Vec<u8>) {
+        let header = RecordHeader {
+            kind: TYPE_OPT.into(),
+            class: udp_size.into(),
+            ttl: if self.wants_dnssec { DNSSEC_OK } else { 0 }.into(),
+            len: (options.len() as u16).into(),
+        };
+        // Its owner is the root.
+        message.push(0);
+        message.extend(header.as_bytes());
+        message.extend(options);
+    }
 }
 
-fn is_edns_record(record: &[u8]) -> bool {
-    let fields = record.strip_prefix(&ROOT).unwrap_or_default();
-    RecordHeader::read_from_prefix(fields).is_ok_and(|(header, options)| {
-        header.kind == TYPE_OPT && usize::from(header.len.get()) == options.len()
+fn full_cookie(options: &[u8]) -> Option<&[u8]> {
+    let (_, cookie) = key_values(options).find(|(code, _)| *code == COOKIE)?;
+    FULL_COOKIE_LENS.contains(&cookie.len()).then_some(cookie)
+}
+
+/// EDNS options and SVCB parameters alike: a key, a length, and a value.
+pub(super) fn key_values(mut bytes: &[u8]) -> impl Iterator<Item = (u16, &[u8])> {
+    std::iter::from_fn(move || {
+        let ([key, len], rest) = <[U16; 2]>::read_from_prefix(bytes).ok()?;
+        let (value, rest) = rest.split_at_checked(len.get().into())?;
+        bytes = rest;
+        Some((key.get(), value))
     })
 }
 
-fn append_record(message: &mut Vec<u8>, kind: u16, class: u16, ttl: u32, data: &[u8]) {
-    let header = RecordHeader {
-        kind: kind.into(),
-        class: class.into(),
-        ttl: ttl.into(),
-        len: (data.len() as u16).into(),
-    };
-    message.extend(header.as_bytes());
-    message.extend(data);
+pub(super) fn write_key_value(key: u16, value: &[u8], bytes: &mut Vec<u8>) {
+    bytes.extend(key.to_be_bytes());
+    bytes.extend((value.len() as u16).to_be_bytes());
+    bytes.extend(value);
 }

@@ -2,6 +2,9 @@
 
 use std::fmt;
 
+use base64::Engine;
+use base64::engine::general_purpose::STANDARD;
+
 use crate::proxy::ParseError;
 
 /// SOCKS5 gives each part one byte for its length.
@@ -21,6 +24,12 @@ impl Credentials {
         let fits = (1..=MAX_LEN).contains(&user.len()) && password.len() <= MAX_LEN;
         fits.then_some(Self { user, password })
             .ok_or(ParseError::Credentials)
+    }
+
+    /// The field for Basic authentication (RFC 7617), without a line end.
+    pub(crate) fn http_field(&self) -> String {
+        let token = STANDARD.encode([&self.user, &b":"[..], &self.password].concat());
+        format!("Proxy-Authorization: Basic {token}")
     }
 
     /// Reads a file of one line, `USER:PASSWORD`. Spaces in the line belong to the password.

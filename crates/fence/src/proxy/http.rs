@@ -1,7 +1,5 @@
 //! HTTP `CONNECT` (RFC 9110, section 9.3.6), with Basic authentication (RFC 7617).
 
-use base64::Engine;
-use base64::engine::general_purpose::STANDARD;
 use httparse::{EMPTY_HEADER, Response, Status};
 use passt_inany::Port;
 
@@ -29,10 +27,7 @@ impl Connect {
         port: Port,
     ) -> (Self, Vec<u8>) {
         let authority = server.authority(port);
-        let login = credentials.map_or(String::new(), |Credentials { user, password }| {
-            let token = STANDARD.encode([user, &b":"[..], password].concat());
-            format!("Proxy-Authorization: Basic {token}\r\n")
-        });
+        let login = credentials.map_or(String::new(), |ours| ours.http_field() + "\r\n");
         let request = format!("CONNECT {authority} HTTP/1.1\r\nHost: {authority}\r\n{login}\r\n");
         let connect = Self {
             has_credentials: credentials.is_some(),

@@ -1,6 +1,6 @@
 //! The client's side of the SOCKS5 and HTTP CONNECT handshakes.
 //!
-//! This crate makes no system call and keeps no time. Connect to the proxy that a [`Url`]
+//! They make no system call and keep no time. Connect to the proxy that a [`Url`]
 //! names, and then, until the [`Handshake`] is done, send what it has for the proxy and show
 //! it what has come. It takes only the bytes that are its own, so peek and then discard: what
 //! follows them is the server's greeting. The caller decides how long to wait.
@@ -9,7 +9,7 @@
 //! use passt_inany::Port;
 //! use passt_fence::proxy::{Handshake, Server, Url};
 //!
-//! let url: Url = "http://proxy.example:3128".parse()?;
+//! let url: Url = "http://proxy.example.org:3128".parse()?;
 //! let server = Server::Name("example.org".parse()?);
 //! let mut handshake = Handshake::new(url.scheme, None, &server, Port(22));
 //! assert!(handshake.take_output().starts_with(b"CONNECT example.org:22 "));
@@ -26,11 +26,12 @@ mod error;
 mod handshake;
 mod http;
 mod settings;
-mod socks;
+pub(crate) mod socks;
 mod url;
 
 pub use credentials::Credentials;
 pub use error::{Failure, ParseError};
 pub use handshake::{Handshake, Server};
 pub use settings::Proxy;
+pub(crate) use settings::Resolution;
 pub use url::{Scheme, Url};

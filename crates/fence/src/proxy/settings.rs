@@ -1,8 +1,12 @@
 //! A proxy for a guest's connections.
 
+use passt_inany::{Addr, Endpoint, Port};
+use passt_rules::{Exemptions, HostView, Name, Pattern, Protocol, Subject};
+
 use crate::proxy::{Credentials, Scheme};
-use passt_inany::{Addr, Endpoint};
-use passt_rules::{Exemptions, HostView, Name, Pattern, Subject};
+
+/// A name that is exempt on all of these is taken to be exempt on every port.
+const SAMPLE_PORTS: [u16; 4] = [1, 80, 443, u16::MAX];
 
 /// Where the guest's connections go in place of their destination.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -12,6 +16,8 @@ pub struct Proxy {
     pub scheme: Scheme,
     /// Where it listens. Each is tried in turn until one takes the connection.
     pub addresses: Vec<Endpoint>,
+    /// The name in its URL, if it has one, by which a guest may reach it too.
+    pub name: Option<Name>,
     /// What it is told of us.
     pub credentials: Option<Credentials>,
     exemptions: Exemptions,
@@ -23,6 +29,7 @@ impl Proxy {
         Self {
             scheme,
             addresses,
+            name: None,
             credentials: None,
             exemptions: Exemptions::default(),
         }
@@ -43,11 +50,39 @@ impl Proxy {
         !host.owns(addr) && !self.exemptions.matches(subject, host)
     }
 
-    pub(crate) fn exempts_names(&self) -> bool {
+    pub(crate) const fn has_name_exemptions(&self) -> bool {
         self.exemptions.has_names()
     }
 
-    pub(crate) fn exempts_name(&self, name: &Name) -> bool {
-        self.exemptions.mentions(name)
+    pub(crate) fn resolves_all_names(&self) -> bool {
+        self.scheme.resolves_names() && !self.exemptions.may_exempt_names()
     }
+
+    pub(crate) fn resolution(&self, name: &Name) -> Resolution {
+        let is_exempt = |port| {
+            let subject = Subject::unresolved(Protocol::Tcp, Port(port)).named(name);
+            self.exemptions.matches(&subject, &HostView::default())
+        };
+        if !self.scheme.resolves_names() {
+            Resolution::Host
+        } else if !self.exemptions.may_exempt(name) {
+            Resolution::Proxy
+        } else if SAMPLE_PORTS.into_iter().all(is_exempt) {
+            Resolution::Host
+        } else {
+            Resolution::HostThenProxy
+        }
+    }
+}
+
+/// Who resolves a name.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Resolution {
+    /// The host's resolvers.
+    Host,
+    /// The proxy. The guest gets a synthetic address.
+    Proxy,
+    /// Some of its ports are exempt, and need the real address. If the host's resolvers give
+    /// none, a synthetic one still serves the other ports.
+    HostThenProxy,
 }

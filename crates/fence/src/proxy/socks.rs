@@ -8,18 +8,18 @@ use passt_inany::Port;
 use crate::proxy::handshake::Step;
 use crate::proxy::{Credentials, Failure, Server};
 
-const VERSION: u8 = 5;
-const LOGIN_VERSION: u8 = 1;
+pub(crate) const VERSION: u8 = 5;
+pub(crate) const LOGIN_VERSION: u8 = 1;
 const SUCCEEDED: u8 = 0;
-const CONNECT: u8 = 1;
+pub(crate) const CONNECT: u8 = 1;
 
-const NO_AUTHENTICATION: u8 = 0;
-const USER_AND_PASSWORD: u8 = 2;
+pub(crate) const NO_AUTHENTICATION: u8 = 0;
+pub(crate) const USER_AND_PASSWORD: u8 = 2;
 const NO_ACCEPTABLE_METHOD: u8 = 0xff;
 
-const IPV4: u8 = 1;
-const DOMAIN_NAME: u8 = 3;
-const IPV6: u8 = 4;
+pub(crate) const IPV4: u8 = 1;
+pub(crate) const DOMAIN_NAME: u8 = 3;
+pub(crate) const IPV6: u8 = 4;
 
 const NONSENSE: Failure = Failure::Nonsense("SOCKS5");
 
@@ -97,14 +97,14 @@ fn bound_address(rest: &[u8]) -> Result<Step, Failure> {
     })
 }
 
-fn login(Credentials { user, password }: &Credentials) -> Vec<u8> {
+pub(crate) fn login(Credentials { user, password }: &Credentials) -> Vec<u8> {
     let mut message = vec![LOGIN_VERSION];
     append_counted(&mut message, user);
     append_counted(&mut message, password);
     message
 }
 
-fn request(server: &Server, port: Port) -> Vec<u8> {
+pub(crate) fn request(server: &Server, port: Port) -> Vec<u8> {
     let mut message = vec![VERSION, CONNECT, 0];
     match server {
         Server::Addr(addr) => match addr.to_ip() {

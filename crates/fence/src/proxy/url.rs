@@ -65,6 +65,16 @@ pub struct Url {
     pub credentials: Option<Credentials>,
 }
 
+impl Url {
+    /// Its host, unless that is an address. This is the value for [`Proxy::name`](crate::Proxy).
+    pub fn name(&self) -> Option<Name> {
+        self.host
+            .parse()
+            .ok()
+            .filter(|name: &Name| !name.is_numeric())
+    }
+}
+
 impl FromStr for Url {
     type Err = ParseError;
 

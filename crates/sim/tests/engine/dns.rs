@@ -14,7 +14,7 @@ const SERVFAIL: u8 = 2;
 const NXDOMAIN: u8 = 3;
 const REFUSED: u8 = 5;
 /// How long the engine waits for a silent resolver before it asks the next.
-const PATIENCE: Duration = Duration::from_millis(500);
+const FAILOVER_DELAY: Duration = Duration::from_millis(500);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 enum Behaviour {
@@ -158,7 +158,7 @@ fn a_query_gets_the_best_reply_once() {
                 && !behaviours[..place].contains(&Replies(NXDOMAIN, quick))
             {
                 assert!(
-                    replies[0].1 < PATIENCE * place as u32 + SECOND / 10,
+                    replies[0].1 < FAILOVER_DELAY * place as u32 + SECOND / 10,
                     "{replies:?} from {behaviours:?}"
                 );
             }
@@ -201,7 +201,7 @@ fn a_connection_reaches_the_first_resolver_that_accepts() {
             let family = world.choose(&Family::ALL);
             let client = world.connect(Place::Guest, at(DNS_FORWARD[family], 53));
             let mut conversation = Conversation::new(&mut world, client, server);
-            let limit = PATIENCE * silent as u32 + SECOND / 10;
+            let limit = FAILOVER_DELAY * silent as u32 + SECOND / 10;
             world.run_until(
                 &format!("a resolver of {behaviours:?} accepts"),
                 limit,

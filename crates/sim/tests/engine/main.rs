@@ -6,4 +6,5 @@ mod exhaustion;
 mod fallback;
 mod forwards;
 mod paths;
+mod policy;
 mod udp;

@@ -34,7 +34,7 @@ impl Connection {
         self.state = match self.state {
             State::Established if !self.is_over_for_guest() => State::Flushing,
             State::Established | State::Draining(_) => State::Aborted,
-            // `transmit_to` decides about an opening, since that takes a look at the socket.
+            // `transmit` decides about an opening, since that takes a look at the socket.
             other => other,
         };
     }
@@ -55,7 +55,7 @@ impl Connection {
         is_known.then(|| self.final_reset())
     }
 
-    /// How the connection ended, if it has. Look after [`transmit_to`](Self::transmit_to).
+    /// How the connection ended, if it has. Look after [`transmit`](Self::transmit).
     pub fn ending(&self) -> Option<Ending> {
         match self.state {
             State::Refused | State::Aborted => Some(Ending::Aborted),
@@ -171,7 +171,7 @@ impl Connection {
 
     pub(super) fn send_reset(&mut self, wire: &mut GuestSink<'_>) -> Result<Progress, Stop> {
         if !self.is_over_for_guest() {
-            self.final_reset().send_to(wire)?;
+            self.final_reset().send(wire)?;
         }
         self.state = State::Aborted;
         Ok(Progress::Idle)

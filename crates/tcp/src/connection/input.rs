@@ -1,7 +1,7 @@
 //! What a connection does with the guest's segments.
 
 use std::io;
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
 use super::ending::Departure;
 use super::{Connection, State};
@@ -9,9 +9,6 @@ use crate::receiver::Run;
 use crate::segment::Flags;
 use crate::sender::Fin;
 use crate::{HostSide, HostSocket, Segment};
-
-/// The silence before a keep-alive may have been cut short by an answer to ours.
-const MIN_KEEP_ALIVE: Duration = Duration::from_secs(15);
 
 impl Connection {
     /// Takes segments from the guest, in order of arrival. The more at once, the fewer writes.
@@ -60,7 +57,7 @@ impl Connection {
         if !matches!(self.state, State::Established | State::Flushing) {
             return Ok(());
         }
-        let heard_before = std::mem::replace(&mut self.last_heard, host.now);
+        self.last_heard = host.now;
         self.probes = 0;
         if segment.flags.contains(Flags::SYN) {
             self.rx.ack_now();
@@ -76,15 +73,16 @@ impl Connection {
         let is_keep_alive = segment.seq + 1 == self.rx.ack()
             && segment.payload.len() <= 1
             && !segment.flags.contains(Flags::FIN);
-        if is_keep_alive {
-            self.on_keep_alive(host.now.duration_since(heard_before), host);
-        }
+        let awaits_peer = is_keep_alive && self.on_keep_alive(host);
         let is_bare = segment.end() == segment.seq && !is_keep_alive;
         if !self.tx.on_ack(segment, is_bare, host.now) {
             self.rx.ack_now();
             return Ok(());
         }
-        self.rx.accept(segment, run, host)
+        match awaits_peer {
+            true => Ok(()),
+            false => self.rx.accept(segment, run, host),
+        }
     }
 
     fn acknowledges_syn(&self, segment: &Segment<'_>) -> bool {
@@ -147,16 +145,6 @@ impl Connection {
             self.on_guest_gone(Departure::Forgot);
         } else {
             self.on_guest_gone(Departure::Aborted);
-        }
-    }
-
-    /// Middleboxes on the way to the peer should see the same pulse as we do.
-    fn on_keep_alive(&mut self, silence: Duration, host: &mut HostSide<'_, impl HostSocket>) {
-        self.rx.ack_now();
-        // The probe of a closed window looks the same.
-        if !self.keeps_alive && !self.rx.window.is_stalled() {
-            self.keeps_alive = true;
-            host.socket.keep_alive(silence.max(MIN_KEEP_ALIVE));
         }
     }
 }

@@ -13,7 +13,7 @@ use crate::{GuestSink, HostSide, HostSocket, Progress, Reset};
 
 impl Connection {
     /// Sends what is due, up to one burst of data.
-    pub fn transmit_to(
+    pub fn transmit(
         &mut self,
         wire: &mut GuestSink<'_>,
         host: &mut HostSide<'_, impl HostSocket>,
@@ -24,6 +24,7 @@ impl Connection {
         if self.socket_failed && self.is_opening() {
             self.review_opening(host);
         }
+        self.check_peer_probe(host);
         let sent = match self.state {
             State::SynReceived | State::SynSent => self.send_handshake(wire, host.now),
             State::Established => self.send_streams(wire, host),
@@ -46,7 +47,7 @@ impl Connection {
         })
     }
 
-    /// Makes the next [`transmit_to`](Self::transmit_to) send an acknowledgement that is waiting.
+    /// Makes the next [`transmit`](Self::transmit) send an acknowledgement that is waiting.
     /// Returns whether one still is.
     pub fn hurry_ack(&mut self) -> bool {
         if self.rx.owes_ack() {
@@ -67,7 +68,7 @@ impl Connection {
 
     fn send_handshake(&mut self, wire: &mut GuestSink<'_>, now: Instant) -> Result<Progress, Stop> {
         if let Some(seq) = self.stale_ack {
-            Reset::at(seq).send_to(wire)?;
+            Reset::at(seq).send(wire)?;
             self.stale_ack = None;
         }
         if self.syn_due {

@@ -22,6 +22,7 @@ impl Connection {
             self.rx.window.deadline(),
             self.silence_deadline(),
             self.linger_deadline(),
+            self.peer_probe.as_ref().map(|probe| probe.deadline()),
         ]
         .into_iter()
         .flatten()
@@ -40,6 +41,7 @@ impl Connection {
         if is_due(self.linger_deadline()) {
             self.on_linger_timer(now);
         }
+        self.on_probe_timer(now);
         if is_due(self.tx.timer) {
             self.tx.on_timeout();
             self.syn_due = matches!(self.state, State::SynReceived | State::SynSent);

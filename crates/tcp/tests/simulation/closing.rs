@@ -96,12 +96,23 @@ fn a_slow_peer_gets_the_data_of_a_guest_that_closed_and_forgot() {
 }
 
 #[test]
-fn the_guests_keep_alives_are_passed_on_to_the_peer() {
+fn a_keep_alive_is_answered_only_once_the_peer_has_answered_ours() {
     let mut rig = Rig::established();
-    rig.wait(MINUTE / 2);
-    assert_eq!(rig.socket.keep_alive, None);
+    rig.socket.peer_silence = Some(MINUTE / 2);
+    for probes in 1..=2 {
+        rig.guest_sends(&[bare().at(-1)]);
+        rig.wait(MINUTE / 60);
+        rig.expect(&[]);
+        assert_eq!(rig.socket.probes, probes);
+    }
+    rig.socket.peer_silence = Some(Duration::ZERO);
+    rig.wait(MINUTE / 30);
+    rig.expect(&["A 0+0 ack 0"]);
+
+    // A peer that has just been heard is not asked.
     rig.guest_sends(&[bare().at(-1)]);
-    assert_eq!(rig.socket.keep_alive, Some(MINUTE / 2));
+    rig.expect(&["A 0+0 ack 0"]);
+    assert_eq!(rig.socket.probes, 2);
 }
 
 #[test]

@@ -72,7 +72,7 @@ impl Rig {
         };
         let wire = &mut GuestSink::new(sink, &self.addressing);
         report(connection, host);
-        let settles = (0..10_000).any(|_| match connection.transmit_to(wire, host) {
+        let settles = (0..10_000).any(|_| match connection.transmit(wire, host) {
             Progress::More => false,
             Progress::AckWaiting => !connection.hurry_ack(),
             Progress::Idle | Progress::Blocked => true,
@@ -118,7 +118,7 @@ impl Rig {
 
     /// On a full link it is lost.
     pub(crate) fn send_reset(&mut self, reset: Reset) {
-        let _ = reset.send_to(&mut GuestSink::new(&mut self.link, &self.addressing));
+        let _ = reset.send(&mut GuestSink::new(&mut self.link, &self.addressing));
     }
 
     pub(crate) fn peer_connects(&mut self) {

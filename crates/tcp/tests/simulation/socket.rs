@@ -30,7 +30,8 @@ pub(crate) struct FakeSocket {
     pub(crate) has_hung_up: bool,
     /// The socket has failed, and no call has reported that yet.
     pub(crate) has_error: bool,
-    pub(crate) keep_alive: Option<Duration>,
+    pub(crate) peer_silence: Option<Duration>,
+    pub(crate) probes: usize,
     /// All that `send` has taken, including what a failure dropped.
     pub(crate) taken: usize,
     pub(crate) sends: usize,
@@ -139,7 +140,11 @@ impl HostSocket for FakeSocket {
         Ok(())
     }
 
-    fn keep_alive(&mut self, idle: Duration) {
-        self.keep_alive = Some(idle);
+    fn peer_silence(&mut self) -> Option<Duration> {
+        self.peer_silence
+    }
+
+    fn probe_peer(&mut self) {
+        self.probes += 1;
     }
 }

@@ -34,7 +34,7 @@ impl Rig {
 
     fn lose_one(&mut self) {
         let (mut query, _) = self.query(Transport::Udp);
-        self.after(PATIENCE, &mut query);
+        self.after(REPLY_TIMEOUT, &mut query);
         let handling = query.on_reply(&mut self.health, 'p', Reply::Answer);
         assert_eq!(handling, Handling::Deliver);
     }
@@ -73,8 +73,8 @@ fn a_demoted_resolver_is_heard_even_if_it_is_slow() {
     rig.now += SLOW;
     let (mut query, _) = rig.query(Transport::Udp);
     query.on_reply(&mut rig.health, 'p', Reply::Negative);
-    assert_eq!(rig.after(PATIENCE, &mut query), "v!");
-    rig.now += 3 * PATIENCE;
+    assert_eq!(rig.after(REPLY_TIMEOUT, &mut query), "v!");
+    rig.now += 3 * REPLY_TIMEOUT;
     let step = query.step(&mut rig.health, rig.now);
     assert!(matches!(step, Step::Wait(_)), "{step:?}");
     query.on_reply(&mut rig.health, 'v', Reply::Answer);
@@ -86,11 +86,11 @@ fn no_such_name_waits_for_an_earlier_resolver_that_is_slow() {
     for answers_at_last in [true, false] {
         let mut rig = Rig::new();
         let (mut query, _) = rig.query(Transport::Udp);
-        assert_eq!(rig.after(PATIENCE, &mut query), "p");
+        assert_eq!(rig.after(REPLY_TIMEOUT, &mut query), "p");
         let handling = query.on_reply(&mut rig.health, 'p', Reply::Negative);
         assert_eq!(handling, Handling::Hold);
         assert_eq!(rig.after(Duration::ZERO, &mut query), "v");
-        assert_eq!(rig.after(4 * PATIENCE, &mut query), "");
+        assert_eq!(rig.after(4 * REPLY_TIMEOUT, &mut query), "");
         if answers_at_last {
             let handling = query.on_reply(&mut rig.health, 'v', Reply::Answer);
             assert_eq!(handling, Handling::Deliver);

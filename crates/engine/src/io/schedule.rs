@@ -1,0 +1,120 @@
+//! Whose turn it is.
+
+use std::collections::VecDeque;
+use std::time::{Duration, Instant};
+
+use super::{EntryId, ListenerId, SocketId};
+
+/// How long an acknowledgement may wait for a reply to carry it, while we are awake anyway.
+const ACK_DELAY: Duration = Duration::from_micros(100);
+/// The bulk tasks served in a turn, before events are looked at again.
+const BULK_PER_TURN: usize = 2;
+
+/// Something with work to do. It may be gone by the time that it is served.
+#[derive(Clone, Copy, Debug)]
+pub(crate) enum Task {
+    Stream(EntryId),
+    Datagrams(SocketId),
+    Listener(ListenerId),
+}
+
+/// What a task that was served needs next.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Next {
+    Event,
+    Turn,
+    LinkRoom,
+    /// An event, or else the time until which its acknowledgement may wait.
+    AckTimeout,
+}
+
+/// Why a task has its turn.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Cause {
+    /// It has just had an event, and somebody may be waiting.
+    Woken,
+    /// It has more to do.
+    Continued,
+}
+
+/// Queues of tasks. A task's `queued` flag keeps it in at most one.
+#[derive(Debug, Default)]
+pub(crate) struct Schedule {
+    /// Woken by an event. All are served in the same turn.
+    woken: VecDeque<Task>,
+    /// Had more to do than one turn's share.
+    bulk: VecDeque<Task>,
+    /// Wait for room on the link.
+    blocked: VecDeque<Task>,
+    waiting_acks: Vec<EntryId>,
+    acks_due: Option<Instant>,
+}
+
+impl Schedule {
+    pub(crate) fn wake(&mut self, task: Task, queued: &mut bool) {
+        if !std::mem::replace(queued, true) {
+            self.woken.push_back(task);
+        }
+    }
+
+    /// Queues a task that has just been served for what it needs next.
+    pub(crate) fn requeue(&mut self, task: Task, queued: &mut bool, next: Next, now: Instant) {
+        *queued = matches!(next, Next::Turn | Next::LinkRoom);
+        match (next, task) {
+            (Next::Turn, _) => self.bulk.push_back(task),
+            (Next::LinkRoom, _) => self.blocked.push_back(task),
+            (Next::AckTimeout, Task::Stream(id)) => {
+                self.waiting_acks.push(id);
+                self.acks_due.get_or_insert(now + ACK_DELAY);
+            }
+            (Next::AckTimeout | Next::Event, _) => {}
+        }
+    }
+
+    pub(crate) fn has_work(&self) -> bool {
+        !self.woken.is_empty() || !self.bulk.is_empty()
+    }
+
+    /// How many bulk tasks to serve after the woken ones. Ask before serving those.
+    pub(crate) fn bulk_share(&self) -> usize {
+        self.bulk.len().min(BULK_PER_TURN.max(self.woken.len()))
+    }
+
+    pub(crate) fn pop_woken(&mut self) -> Option<Task> {
+        self.woken.pop_front()
+    }
+
+    pub(crate) fn pop_bulk(&mut self) -> Option<Task> {
+        self.bulk.pop_front()
+    }
+
+    pub(crate) fn blocked(&self) -> usize {
+        self.blocked.len()
+    }
+
+    /// The task that has waited longest for the link.
+    pub(crate) fn pop_blocked(&mut self) -> Option<Task> {
+        self.blocked.pop_front()
+    }
+
+    /// Forgets blocked tasks that are gone, which pile up while no guest is there.
+    pub(crate) fn retain_blocked(&mut self, exists: impl FnMut(&Task) -> bool) {
+        self.blocked.retain(exists);
+    }
+
+    pub(crate) fn shrink_to_fit(&mut self) {
+        for queue in [&mut self.woken, &mut self.bulk, &mut self.blocked] {
+            queue.shrink_to_fit();
+        }
+    }
+
+    /// When the acknowledgements that wait are to be sent.
+    pub(crate) fn acks_due(&self) -> Option<Instant> {
+        self.acks_due
+    }
+
+    pub(crate) fn pop_waiting_ack(&mut self) -> Option<EntryId> {
+        self.acks_due = None;
+        self.waiting_acks.pop()
+    }
+}

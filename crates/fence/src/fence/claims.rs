@@ -1,0 +1,108 @@
+//! The verdict on a name that was read in a stream.
+
+use std::sync::Arc;
+use std::time::Instant;
+
+use passt_inany::{Endpoint, Port};
+use passt_rules::{HostView, Name, Protocol, Subject};
+
+use super::{Decision, Fence, Route, spells_an_address};
+use crate::Reason;
+use crate::inspect::{Claim, Inspector, Mode, Target};
+use crate::proxy::Server;
+
+impl Fence {
+    /// What must read an allowed TCP connection, if anything must.
+    ///
+    /// With `records_names`, its first name is read even if no rule depends on it.
+    pub fn inspector(&self, flow: &Decision, records_names: bool) -> Option<Inspector> {
+        match (flow.route, &self.proxy) {
+            (Route::HttpProxy, Some(proxy)) => Some(Inspector::through_proxy(
+                flow.mode,
+                flow.server(),
+                proxy.credentials.clone(),
+            )),
+            (Route::ProxyItself, Some(proxy)) => {
+                Some(Inspector::to_proxy(proxy.scheme, proxy.credentials.clone()))
+            }
+            _ => (records_names || flow.mode != Mode::Record)
+                .then(|| Inspector::new(flow.mode, flow.real.port)),
+        }
+    }
+
+    /// Judges what the inspector of `flow` has read.
+    ///
+    /// If it is allowed, give [`Inspector::allow`] the result's `mode` and
+    /// [`proxy_name`](Decision::proxy_name). Its `name` is the one for the record.
+    pub fn judge_claim(
+        &self,
+        flow: &Decision,
+        claim: &Claim,
+        host: &HostView,
+        now: Instant,
+    ) -> Decision {
+        let name = claim.name.as_ref();
+        let mut decision = match &claim.target {
+            None => self.judge_own_name(flow, name, host, now),
+            Some(Target {
+                server: Server::Name(target),
+                port,
+            }) => self.judge_named_target(flow, name.unwrap_or(target), *port, host),
+            Some(Target {
+                server: Server::Addr(addr),
+                port,
+            }) => {
+                let real = Endpoint::new(*addr, *port);
+                match name {
+                    Some(_) => self.judge_as(Protocol::Tcp, real, name, host),
+                    None => self.judge_by_names(Protocol::Tcp, real, host, now),
+                }
+            }
+        };
+        // Keeping a record must not change what is allowed.
+        let is_for_our_proxy = flow.route == Route::HttpProxy && claim.target.is_some();
+        if flow.mode == Mode::Record && !is_for_our_proxy {
+            (decision.verdict, decision.reason) = (flow.verdict, flow.reason);
+        }
+        decision
+    }
+
+    fn judge_own_name(
+        &self,
+        flow: &Decision,
+        name: Option<&Name>,
+        host: &HostView,
+        now: Instant,
+    ) -> Decision {
+        // The program may know the server by a short name, to which its resolver added a domain.
+        let means = |known: &Name| {
+            name.is_some_and(|name| known == name || self.search.completes(name, known))
+        };
+        let known = self.names(flow.real.addr, now).find(means);
+        let mut decision = self.judge_as(Protocol::Tcp, flow.real, known.as_ref().or(name), host);
+        // A `Host` that has not led to this address does not choose where the proxy connects.
+        decision.is_by_name &= known.is_some();
+        decision
+    }
+
+    fn judge_named_target(
+        &self,
+        flow: &Decision,
+        name: &Name,
+        port: Port,
+        host: &HostView,
+    ) -> Decision {
+        let nameless = Subject::unresolved(Protocol::Tcp, port);
+        let verdict = self.policy.judge(&nameless.named(name), host);
+        let decision = Decision {
+            name: Some(Arc::new(*name)),
+            mode: self.mode(&nameless, host),
+            ..Decision::new(verdict, flow.real)
+        };
+        let is_strict = flow.mode == Mode::AllowList || flow.route == Route::HttpProxy;
+        match is_strict && spells_an_address(name) {
+            true => decision.denied(Reason::NameIsAddress),
+            false => decision,
+        }
+    }
+}

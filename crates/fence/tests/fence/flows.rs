@@ -1,0 +1,175 @@
+//! The verdicts on new flows.
+
+use std::time::Duration;
+
+use passt_fence::dns::{DnsServer, Hosts};
+use passt_fence::inspect::Mode;
+use passt_fence::{NewFlow, Reason, Route};
+use passt_rules::Protocol::{Tcp, Udp};
+use simple_dns::TYPE;
+
+use crate::guest::{Guest, address_in, endpoint, question};
+
+#[test]
+fn a_lookup_opens_its_address_on_the_rules_ports_for_a_while() {
+    let mut guest = Guest::new("allow tcp:a.test:22, allow tcp:b.test:25");
+    assert_eq!(
+        guest.judge(Tcp, "203.0.113.1:22").reason,
+        Some(Reason::NotAllowed)
+    );
+    for name in ["a.test", "b.test"] {
+        guest.resolve(name, "203.0.113.1").unwrap();
+    }
+    for (port, name) in [(22, "a.test"), (25, "b.test")] {
+        let decision = guest.judge(Tcp, &format!("203.0.113.1:{port}"));
+        assert!(decision.is_allowed() && decision.name.unwrap().as_str() == name);
+    }
+    assert!(!guest.reaches("203.0.113.1:23"));
+    guest.now += Duration::from_secs(600);
+    assert!(!guest.reaches("203.0.113.1:22"));
+}
+
+#[test]
+fn an_address_in_use_does_not_expire() {
+    let (mut guest, to) = (Guest::new("allow a.test"), "203.0.113.1:22");
+    guest.resolve("a.test", "203.0.113.1");
+    for _ in 0..3 {
+        guest.now += Duration::from_secs(599);
+        assert!(guest.reaches(to));
+    }
+    let open = guest.judge(Tcp, to);
+    guest.now += Duration::from_secs(86_400);
+    assert!(guest.reaches(to));
+    guest.now += Duration::from_secs(86_400);
+    guest.fence.release(open, guest.now);
+    guest.now += Duration::from_secs(599);
+    assert!(guest.reaches(to));
+    guest.now += Duration::from_secs(600);
+    assert!(!guest.reaches(to));
+}
+
+#[test]
+fn a_stream_is_read_only_if_a_name_matters() {
+    let mut guest = Guest::new("allow 203.0.113.9, deny b.test, allow 203.0.113.8, allow a.test");
+    guest.resolve("a.test", "203.0.113.1");
+    for (last, mode) in [
+        (9, Mode::Record),
+        (8, Mode::BlockList),
+        (1, Mode::AllowList),
+    ] {
+        let decision = guest.judge(Tcp, &format!("203.0.113.{last}:443"));
+        assert_eq!(decision.mode, mode);
+        assert_eq!(
+            guest.fence.inspector(&decision, false).is_some(),
+            mode != Mode::Record
+        );
+    }
+}
+
+#[test]
+fn a_denied_name_is_stopped_where_all_else_is_allowed() {
+    let mut guest = Guest::new("deny tcp:b.test:22");
+    guest.resolve("b.test", "203.0.113.2").unwrap();
+    assert!(!guest.reaches("203.0.113.2:22") && guest.reaches("203.0.113.2:23"));
+}
+
+#[test]
+fn a_guest_cannot_choose_who_answers() {
+    let mut guest = Guest::new("allow 203.0.113.9:53, allow a.test, deny any, deny 203.0.113.8");
+    guest.resolve("a.test", "203.0.113.1");
+    for (protocol, last, is_other_protocol, expected) in [
+        (Udp, 1, false, Some((Route::Resolvers, DnsServer::Resolver))),
+        (
+            Udp,
+            1,
+            true,
+            Some((Route::Direct, DnsServer::AllowedByName)),
+        ),
+        (
+            Tcp,
+            1,
+            false,
+            Some((Route::Direct, DnsServer::AllowedByName)),
+        ),
+        (Tcp, 2, false, Some((Route::Resolvers, DnsServer::Resolver))),
+        (Udp, 2, true, None),
+        (Udp, 8, false, None),
+        (
+            Udp,
+            9,
+            true,
+            Some((Route::Direct, DnsServer::AllowedByAddress)),
+        ),
+    ] {
+        let flow = NewFlow {
+            is_other_protocol,
+            ..NewFlow::new(protocol, endpoint(&format!("203.0.113.{last}:53")))
+        };
+        let decision = guest.fence.judge(flow, &guest.host, guest.now);
+        let outcome = decision
+            .is_allowed()
+            .then(|| (decision.route, decision.dns.unwrap()));
+        assert_eq!(outcome, expected, "{flow:?}");
+    }
+    let over_tls = endpoint("169.254.1.1:853");
+    assert_eq!(
+        guest.fence.judge_forwarder(Tcp, over_tls).reason,
+        Some(Reason::EncryptedDns)
+    );
+    assert!(
+        Guest::new("deny lan")
+            .fence
+            .judge_forwarder(Tcp, over_tls)
+            .is_allowed()
+    );
+}
+
+#[test]
+fn the_offered_resolver_answers_from_a_denied_range() {
+    for (rules, is_open) in [
+        ("deny lan", true),
+        ("deny 10.0.0.0/8", true),
+        ("deny 10.0.0.53", false),
+    ] {
+        let mut guest = Guest::new(rules);
+        for (port, is_offered_resolver) in [(53, true), (53, false), (80, true)] {
+            let flow = NewFlow {
+                is_offered_resolver,
+                ..NewFlow::new(Udp, endpoint(&format!("10.0.0.53:{port}")))
+            };
+            let is_allowed = guest.fence.judge(flow, &guest.host, guest.now).is_allowed();
+            assert_eq!(is_allowed, is_open && is_offered_resolver && port == 53);
+        }
+    }
+}
+
+#[test]
+fn a_name_opens_a_tunnels_address_but_not_the_lan() {
+    let mut guest = Guest::new("allow *.test");
+    guest.host.addresses.push("198.18.0.1/16".parse().unwrap());
+    guest.host.on_link.push("198.18.0.0/16".parse().unwrap());
+    for (addr, reason) in [
+        ("198.18.0.7", None),
+        ("198.18.0.1", Some(Reason::NameLedToHost)),
+        ("10.0.0.1", Some(Reason::NameLedIntoLan)),
+    ] {
+        guest.resolve("a.test", addr);
+        assert_eq!(guest.judge(Tcp, &format!("{addr}:443")).reason, reason);
+    }
+}
+
+#[test]
+fn allowed_names_in_the_hosts_file_work() {
+    let clean = "203.0.113.1 mirror.test m\n203.0.113.2 bad.test\n";
+    let untidy = b"\xef\xbb\xbf 203.0.113.1\tMirror.TEST.  m # caf\xe9\r\n#203.0.113.3 x\r\n\r\n\
+        127.0.0.1 localhost\r0.0.0.0 ads.test\nnonsense mirror.test\n203.0.113.2 \xff bad.test";
+    assert_eq!(Hosts::parse(untidy), Hosts::parse(clean.as_bytes()));
+    let mut guest = Guest::new("allow mirror.test");
+    guest.fence.set_hosts(Hosts::parse(untidy));
+    assert!(guest.reaches("203.0.113.1:443") && !guest.reaches("203.0.113.2:443"));
+    let mut ask = |name| address_in(&guest.own_reply(&question(name, TYPE::A)));
+    assert_eq!(
+        [ask("mirror.test"), ask("bad.test")],
+        [Some("203.0.113.1".into()), None]
+    );
+}
