@@ -8,4 +8,5 @@ pub(crate) mod leases;
 pub(crate) mod mapping;
 pub(crate) mod netboot;
 pub(crate) mod roaming;
+pub(crate) mod sharing;
 pub(crate) mod templates;

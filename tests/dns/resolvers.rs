@@ -57,6 +57,27 @@ fn guest_with_a_spare_resolver(link: Link) -> Guest {
     guest
 }
 
+#[test]
+#[ignore = "needs root, for a lab"]
+fn the_resolver_of_a_lease_answers_after_the_host_has_moved() {
+    lab(|| {
+        Dns::serve(REMOTE, FAR4, FIRST);
+        Dns::serve(REMOTE, GATEWAY4, SECOND);
+        let guest = Guest::start(Link::Stream, "--no-map-gw");
+        assert_answer(&guest, FAR4, FIRST);
+        use_resolvers(&[&GATEWAY4]);
+        eventually("the new resolver answers", || {
+            guest.lookup(FAR4).as_deref() == Some(SECOND)
+        });
+        assert_answer(&guest, FAR4, SECOND);
+
+        use_resolvers(&[&FAR4]);
+        eventually("the old one is itself again", || {
+            guest.lookup(FAR4).as_deref() == Some(FIRST)
+        });
+    });
+}
+
 fn a_resolver_on_the_hosts_loopback_is_reached_at_its_exact_address(link: Link) {
     fs::write(
         "/etc/resolv.conf",

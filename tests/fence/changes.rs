@@ -38,7 +38,7 @@ fn new_rules_reset_only_what_they_deny(link: Link) {
     assert_reset(&goes.1);
     client.send(b"again").unwrap();
     assert_silent(server);
-    chat(&stays);
+    assert_passes(&stays.0, &stays.1, &request("good.test"));
     chat(&inbound);
     chat(&guest.pair(REMOTE, (FAR4, 7000)));
     assert_eq!(guest.ask(FORWARDER, "bad.test"), REFUSED);
@@ -59,7 +59,9 @@ fn a_first_rule_about_names_closes_every_unwatched_way_to_a_resolver() {
     lab(|| {
         let (zone, control) = (internet(), scratch("control"));
         let guest = fenced(Link::Tap, &format!("-c {control} -T 7000"));
-        let stream = guest.connect((FORWARDER, 53)).unwrap();
+        let [mut stream, mut unused] = [(); 2].map(|()| guest.connect((FORWARDER, 53)).unwrap());
+        stream.write_all(&framed(&zone::query("bad.test"))).unwrap();
+        assert_eq!(zone::next_outcome(&stream), OTHER4);
         let spliced = guest.pair_via("127.0.0.1:7000", HOST, "127.0.0.1:7000");
         let sockets = [FORWARDER, &FAR4.to_string()].map(|server| guest.udp_to((server, 53)));
         let ask_all = |name| {
@@ -71,6 +73,11 @@ fn a_first_rule_about_names_closes_every_unwatched_way_to_a_resolver() {
         assert_eq!(ask_all("bad.test"), [OTHER4; 2]);
         as_user(&format!("pesto --allow good.test --deny any {control}")).success();
         assert_reset(&stream);
+        // Nothing has passed on this one, so it can be read from its start.
+        unused
+            .write_all(&framed(&zone::query("secret.test")))
+            .unwrap();
+        assert_eq!(zone::next_outcome(&unused), REFUSED);
         assert_reset(&spliced.0);
         assert_eq!(ask_all("secret.test"), [REFUSED; 2]);
         assert!(!zone.queries().contains("secret"));

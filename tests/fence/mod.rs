@@ -89,3 +89,25 @@ fn logged(path: &str, event: &str) -> Vec<Value> {
 fn status(socket: &str) -> Value {
     serde_json::from_str(&as_user(&format!("pesto --status --json {socket}")).success()).unwrap()
 }
+
+fn framed(message: &[u8]) -> Vec<u8> {
+    [&(message.len() as u16).to_be_bytes()[..], message].concat()
+}
+
+/// `request`, with `len` random bytes as its body.
+fn with_body(request: &[u8], len: usize) -> Vec<u8> {
+    let head = request.strip_suffix(b"\r\n").unwrap();
+    [
+        head,
+        format!("Content-Length: {len}\r\n\r\n").as_bytes(),
+        &noise(len),
+    ]
+    .concat()
+}
+
+/// Sends `request` again with a body of `len` bytes, gets as many back, and closes.
+fn exchange_bodies(near: &TcpStream, far: &TcpStream, request: &[u8], len: usize) {
+    assert_passes(near, far, &with_body(request, len));
+    transfer(far, near, len);
+    transfer(near, far, 0);
+}

@@ -41,7 +41,10 @@ fn other_names_never_leave_the_host(link: Link) {
     for (message, expected) in [
         (query("good.test"), &*FAR4.to_string()),
         (query("secret.bad.test"), REFUSED),
-        ([&query("good.test")[..], b"secret"].concat(), "Refused"),
+        (
+            [&query("good.test")[..], b"secret"].concat(),
+            &*FAR4.to_string(),
+        ),
     ] {
         socket.send(&message).unwrap();
         assert_eq!(outcome(&receive(&socket).0), expected);

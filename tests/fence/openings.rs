@@ -37,7 +37,10 @@ fn is_passed_on(guest: &Net, port: u16, opening: &[u8], piece: usize) -> bool {
         Ok(_) => {
             far.read_exact(&mut got).unwrap();
             assert_same(&got, opening);
-            exchange((near, far), 300_000);
+            match opening.starts_with(b"GET ") {
+                true => exchange_bodies(&near, &far, opening, 300_000),
+                false => exchange((near, far), 300_000),
+            }
             true
         }
         Err(error) => {
@@ -79,17 +82,13 @@ fn only_the_web_ports_need_a_name() {
         let guest = informed(Link::Tap, RULES);
         let by_address = informed(Link::Tap, &format!("--allow {FAR4} {RULES}"));
         let address = FAR4.to_string();
-        for opening in [
-            hello(&address),
-            request(&address),
-            b"SSH-2.0\r\n".into(),
-            b"\0\0\0\0".into(),
-        ] {
+        for opening in [hello(&address), request(&address), b"\0\0\0\0".into()] {
             assert!(!is_passed_on(&guest, 443, &opening, usize::MAX));
             assert!(!is_passed_on(&guest, 80, &opening, usize::MAX));
             assert!(is_passed_on(&guest, 8000, &opening, usize::MAX));
             assert!(is_passed_on(&by_address, 443, &opening, usize::MAX));
         }
+        assert!(is_passed_on(&guest, 443, b"SSH-2.0-lab\r\n", usize::MAX));
     });
 }
 
@@ -116,7 +115,7 @@ fn a_request_with_a_large_body_and_its_end_arrives_whole() {
         internet();
         let guest = informed(Link::Tap, RULES);
         let (near, far) = guest.pair(REMOTE, (FAR4, 80));
-        let data = [request("good.test"), noise(4 * MIB)].concat();
+        let data = with_body(&request("good.test"), 4 * MIB);
         let reader = background(move || read_all(&far));
         send_all(&near, &data);
         assert_same(&reader.join(), &data);

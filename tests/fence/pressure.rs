@@ -8,10 +8,6 @@ use super::*;
 
 const RULES: &str = "--allow good.test --deny any";
 
-fn framed(message: &[u8]) -> Vec<u8> {
-    [&(message.len() as u16).to_be_bytes()[..], message].concat()
-}
-
 #[test]
 #[ignore = "needs root, for a lab"]
 fn a_guest_that_reads_no_replies_is_held_back_and_then_gets_them_all() {
@@ -33,7 +29,8 @@ fn a_guest_that_reads_no_replies_is_held_back_and_then_gets_them_all() {
 #[ignore = "needs root, for a lab"]
 fn a_resolvers_stream_arrives_whole_and_ends_as_it_did() {
     lab(|| {
-        let guest = fenced(Link::Tap, RULES);
+        // An allow-list would let only answers to our own queries through.
+        let guest = fenced(Link::Tap, "--deny bad.test");
         let lengths = [65_535, 0, 1, 4094, 65_535, 300].repeat(8);
         let answers: Vec<_> = lengths
             .into_iter()
@@ -64,7 +61,7 @@ fn unfinished_openings_are_bounded_and_give_their_memory_back() {
         let control = scratch("control");
         let guest = informed(Link::Tap, &format!("{RULES} -c {control}"));
         let listener = REMOTE.listen((FAR4, 80));
-        let start = format!("GET / HTTP/1.1\r\nCookie: {}", "a".repeat(30_000));
+        let start = format!("GET / HTTP/1.1\r\nCookie: {}", "a".repeat(100_000));
         let open = |_| {
             let mut near = guest.connect((FAR4, 80)).unwrap();
             let far = accept(&listener);

@@ -49,14 +49,14 @@ fn carries_names(link: Link, command: &str, scheme: &str) {
         link,
         &format!("--proxy {url} -l {log} --flow-log {flows} -c {control}"),
     );
-    let stand_in = guest.ask(FORWARDER, "good.test");
-    assert!(stand_in.starts_with("198.18."));
-    assert_eq!(guest.ask_over_tcp(FAR4, "good.test"), stand_in);
+    let synthetic = guest.ask(FORWARDER, "good.test");
+    assert!(synthetic.starts_with("198.18.") || synthetic.starts_with("198.19."));
+    assert_eq!(guest.ask_over_tcp(FAR4, "good.test"), synthetic);
     assert_eq!(guest.ask(FORWARDER, "good.test AAAA"), "");
-    assert_carried(&guest, &stand_in, FAR4);
+    assert_carried(&guest, &synthetic, FAR4);
     assert_carried(&guest, OTHER4, OTHER4);
     assert!(
-        guest.connect((&*stand_in, 7001)).is_err(),
+        guest.connect((&*synthetic, 7001)).is_err(),
         "nothing listens there"
     );
 
@@ -136,22 +136,22 @@ fn rules_come_first_and_the_host_needs_no_resolver() {
     lab(|| {
         let listener = HOST.listen(("127.0.0.1", PORT));
         fs::write("/etc/resolv.conf", "").unwrap();
-        let rules = "--no-map-gw --allow tcp:good.test:80 --deny any";
+        let rules = "--no-map-gw --allow tcp:good.test:8000 --deny any";
         let control = scratch("control");
         let options = format!("--proxy http://localhost:{PORT} -c {control} {rules}");
         let guest = Guest::start(Link::Stream, &options);
         assert_eq!(status(&control)["configuration"]["dns"], FORWARDER);
         assert_eq!(guest.ask(FORWARDER, "bad.test"), REFUSED);
-        let stand_in = guest.ask_over_tcp(FORWARDER, "good.test");
-        assert_refused(&guest, REMOTE, &stand_in, 81);
-        assert_refused(&guest, REMOTE, FAR4, 80);
+        let synthetic = guest.ask_over_tcp(FORWARDER, "good.test");
+        assert_refused(&guest, REMOTE, &synthetic, 81);
+        assert_refused(&guest, REMOTE, FAR4, 8000);
         assert_silent(&listener);
 
         let client = guest.container.clone();
-        let connecting = background(move || client.connect((stand_in, 80)).unwrap());
+        let connecting = background(move || client.connect((synthetic, 8000)).unwrap());
         let (mut proxy, mut head) = (accept(&listener), [0; 100]);
         let len = proxy.read(&mut head).unwrap();
-        assert!(head[..len].starts_with(b"CONNECT good.test:80 "));
+        assert!(head[..len].starts_with(b"CONNECT good.test:8000  "));
         proxy.write_all(b"HTTP/1.1 200 OK\r\n").unwrap();
         assert_silent(&proxy);
         assert!(!connecting.is_finished());

@@ -26,7 +26,7 @@ fn every_event_has_a_line(link: Link) {
     assert_eq!(guest.ask(FORWARDER, "a\"\n}.test"), REFUSED);
     let (near, far) = guest.pair(REMOTE, (FAR4, 80));
     assert_passes(&near, &far, &request("good.test"));
-    exchange((near, far), 1000);
+    exchange_bodies(&near, &far, &request("good.test"), 1000);
     eventually("it closes", || {
         picked(&path, "close", ":80", &[]) != json!([])
     });
@@ -65,7 +65,10 @@ fn every_event_has_a_line(link: Link) {
     assert_eq!(
         totals,
         json!([
-            [request("good.test").len() + 1000, 1000],
+            [
+                request("good.test").len() + with_body(&request("good.test"), 1000).len(),
+                1000
+            ],
             [request("bad.test").len(), 0]
         ])
     );

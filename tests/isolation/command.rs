@@ -161,8 +161,8 @@ fn a_command_resolves_names_under_any_rules_wherever_the_resolver_is() {
                 "",
                 "-T none -U none --no-map-gw",
                 "--isolate",
-                "--deny any",
-                "-6 --deny any",
+                "--allow dns:any",
+                "-6 --allow name.lab.test",
             ] {
                 let found = as_user(&format!(
                     "pasta --config-net {options} getent hosts name.lab.test"
@@ -189,7 +189,9 @@ fn a_command_follows_the_hosts_resolver_however_its_file_is_replaced() {
             "nameserver 127.0.0.1\noptions ndots:2 timeout:1\n",
         )
         .unwrap();
-        spawn_as_user(&format!("pasta --config-net --deny any sh -c '{script}'"));
+        spawn_as_user(&format!(
+            "pasta --config-net --allow dns:any sh -c '{script}'"
+        ));
         assert!(await_file("seen").contains("options ndots:2 timeout:1\n"));
         let replacements = [
             "cat new >/etc/resolv.conf",
@@ -306,11 +308,7 @@ fn a_command_resolves_names_in_unusual_company() {
         for (run, options, answer) in [
             (as_user as fn(&str) -> Ran, "-6 --isolate", "203.0.113.1"),
             (as_user, &pinned, "203.0.113.2"),
-            (
-                as_user,
-                "--isolate pasta --config-net --deny any",
-                "203.0.113.1",
-            ),
+            (as_user, "--isolate pasta --allow dns:any", "203.0.113.1"),
             (try_sh, "--isolate", "203.0.113.1"),
             (try_sh, "--netns-only --isolate", "203.0.113.1"),
         ] {

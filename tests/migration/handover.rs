@@ -143,6 +143,30 @@ fn half_closed_connections_move() {
 
 #[test]
 #[ignore = "needs root, for a lab"]
+fn what_the_peer_has_yet_to_take_of_a_closed_connection_moves() {
+    lab(|| {
+        let mut vm = Move::prepare("");
+        let data = noise(300_000);
+        let ends = FAR.map(|far| vm.connect(far, 7000));
+        for (near, far) in &ends {
+            transfer(far, near, 100);
+            send_all(near, &data);
+        }
+        eventually("the guest is done with them", || {
+            vm.guest
+                .sh("ss -Htn state connected exclude time-wait")
+                .is_empty()
+        });
+        assert_ne!(HOST.sh("ss -Htn state last-ack"), "");
+        vm.run();
+        ends.iter()
+            .for_each(|(_, far)| assert_same(&read_all(far), &data));
+        vm.assert_no_resets();
+    });
+}
+
+#[test]
+#[ignore = "needs root, for a lab"]
 fn data_in_flight_moves_whether_or_not_it_has_arrived() {
     lab(|| {
         let mut vm = Move::prepare("");

@@ -51,10 +51,9 @@ fn rootlesskit() {
             );
             assert_eq!(guest.lookup("10.0.2.3").unwrap(), "203.0.113.1");
             exchange(guest.pair(REMOTE, (FAR4, 7000)), MIB);
-            chat(&(
-                guest.connect(("127.0.0.1", port)).unwrap(),
-                accept(&service),
-            ));
+            // RootlessKit passes `--no-map-gw` to close the host's loopback.
+            guest.connect(("127.0.0.1", port)).unwrap_err();
+            drop(service);
 
             let published = guest.listen(("127.0.0.1", port + 1));
             let client = eventually("the port is forwarded", || {

@@ -10,7 +10,7 @@ const LIKE_SLIRP4NETNS: &str =
 
 #[test]
 #[ignore = "needs root, for a lab"]
-fn closing_the_hosts_loopback_takes_more_than_no_map_gw() {
+fn no_map_gw_closes_the_hosts_loopback_but_for_named_ports() {
     lab(|| {
         Dns::serve(REMOTE, FAR4, "203.0.113.1");
         let _service = HOST.listen("127.0.0.1:5432");
@@ -21,13 +21,13 @@ fn closing_the_hosts_loopback_takes_more_than_no_map_gw() {
             assert_eq!(guest.lookup("10.0.2.3").unwrap(), "203.0.113.1");
             guest
         };
-        let closed = start("-t none -u none -T none -U none");
+        let closed = start("");
         let refusal = closed.connect("127.0.0.1:5432").unwrap_err();
         assert_eq!(refusal.kind(), ConnectionRefused);
         assert!(closed.connect("10.0.2.2:5432").is_err());
         chat(&closed.pair(REMOTE, (FAR4, 7000)));
 
-        start("").connect("127.0.0.1:5432").unwrap();
+        start("-T 5432").connect("127.0.0.1:5432").unwrap();
     });
 }
 

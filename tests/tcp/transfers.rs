@@ -296,6 +296,13 @@ fn keep_alives_are_answered_and_passed_on(link: Link) {
             == 2
     });
     pairs.iter().for_each(chat);
+
+    FAR.iter()
+        .for_each(|far| _ = HOST.ip(&format!("route add blackhole {far}")));
+    for (near, _) in &pairs {
+        let error = (&*near).read(&mut [0]).unwrap_err();
+        assert_eq!(error.kind(), std::io::ErrorKind::TimedOut);
+    }
 }
 
 /// The peer's acknowledgements are lost, so a write that waited for one would never leave.

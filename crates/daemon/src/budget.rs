@@ -82,7 +82,6 @@ impl Budget {
     }
 
     /// For the lines that wait to be written to the flow log.
-    #[cfg_attr(not(test), expect(dead_code))]
     pub(crate) const fn for_flow_log(&self) -> usize {
         self.flow_log
     }

@@ -68,7 +68,7 @@ pub(crate) fn run(
 
     let signals = Signals::block(description)?;
     let (flow_log, capture) = (files.flow_log.take(), files.capture.clone());
-    let flow_log_memory = settings.memory_limit.map_or(usize::MAX, |bytes| bytes / 16);
+    let flow_log_memory = description.budget.for_flow_log();
     let mut service = assemble(description, settings, files, container, binder, signals)?;
     sandbox::prefer_short_turns();
     sandbox::empty_root(description.process.chroot_fallback)?;

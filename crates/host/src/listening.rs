@@ -177,15 +177,15 @@ impl Table {
         };
         let port = Port(u16::from_be_bytes([high, low]));
         match self {
+            _ if is_marked_as_no_service(entry) => {}
             Self::Tcp => _ = found.tcp.insert(port),
-            Self::Udp(_) if is_marked_as_client(entry) => {}
             Self::Udp(_) => _ = found.udp.insert(port),
         }
     }
 }
 
 /// Whether the socket has `IP_BIND_ADDRESS_NO_PORT`, which Linux tells since 5.10.
-fn is_marked_as_client(entry: &[u8]) -> bool {
+fn is_marked_as_no_service(entry: &[u8]) -> bool {
     const MESSAGE_LEN: usize = 72;
     const INET_DIAG_SOCKOPT: u16 = 22;
     /// The first bit field in the second byte of `struct inet_diag_sockopt`.

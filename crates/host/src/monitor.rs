@@ -17,13 +17,14 @@ use netlink_packet_route::link::LinkHeader;
 use nix::errno::Errno;
 use nix::sys::socket::{AddressFamily, SockFlag, SockProtocol, SockType, socket};
 use passt_inany::{Addr, PerFamily, Prefix};
+use passt_linux::Context;
 use passt_rules::{HostView, Resolver};
 use passt_tap::Mac;
 use tracing::debug;
 
 use crate::address::{self, Address};
 use crate::dump::Dump;
-use crate::error::{Error, cannot};
+use crate::error::Error;
 use crate::neighbours::{self, Neighbours};
 use crate::netlink::Netlink;
 use crate::route::{Route, local_range};
@@ -82,16 +83,16 @@ impl Monitor {
     /// An IP version without `overrides` is off.
     pub fn open(mut overrides: PerFamily<Option<Overrides>>) -> Result<(Self, Plan), Error> {
         drop_ipv6_if_absent(&mut overrides.v6)?;
-        let failed = || cannot("read the host's addresses and routes by netlink");
-        let mut monitor = Self::subscribe(overrides).map_err(failed())?;
+        let what = "cannot read the host's addresses and routes by netlink";
+        let mut monitor = Self::subscribe(overrides).context(what)?;
         let named = [&monitor.overrides.v4, &monitor.overrides.v6]
             .into_iter()
             .flatten();
         for name in named.filter_map(|overrides| overrides.interface.as_ref()) {
-            let found = Interface::by_name(&mut monitor.queries, name).map_err(failed())?;
+            let found = Interface::by_name(&mut monitor.queries, name).context(what)?;
             found.ok_or_else(|| Error::NoSuchInterface(name.clone()))?;
         }
-        let plan = monitor.plan().map_err(failed())?;
+        let plan = monitor.plan().context(what)?;
         Ok((monitor, plan))
     }
 

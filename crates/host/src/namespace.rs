@@ -3,11 +3,12 @@
 use nix::sys::socket::SockProtocol;
 use passt_autoconf::Network;
 use passt_inany::{Addr, Family, Prefix};
+use passt_linux::Context;
 use passt_tap::Mac;
 use tracing::warn;
 
 use crate::address::Address;
-use crate::error::{Error, cannot};
+use crate::error::Error;
 use crate::interface::{Interface, LOOPBACK, Setting};
 use crate::netlink::Netlink;
 use crate::plan::IPV6_PREFIX_LEN;
@@ -59,24 +60,26 @@ impl Namespace {
     /// The calling thread's network namespace.
     pub fn open() -> Result<Self, Error> {
         let netlink = Netlink::open(SockProtocol::NetlinkRoute);
-        let netlink = netlink.map_err(cannot("open a netlink socket in the namespace"))?;
+        let netlink = netlink.context("cannot open a netlink socket in the namespace")?;
         Ok(Self { netlink })
     }
 
     /// Brings `lo` up.
     pub fn raise_loopback(&mut self) -> Result<(), Error> {
         let raised = Setting::Up.apply(&mut self.netlink, LOOPBACK);
-        raised.map_err(cannot("bring up the namespace's loopback interface"))
+        raised
+            .context("cannot bring up the namespace's loopback interface")
+            .map_err(Into::into)
     }
 
     /// Finds the tap called `name`, and gives it the address `mac` if there is one.
     pub fn prepare_tap(&mut self, name: &str, mac: Option<Mac>) -> Result<Tap, Error> {
         let found = Interface::by_name(&mut self.netlink, name)
-            .map_err(cannot(format!("look up '{name}' in the namespace")))?
+            .context(format_args!("cannot look up '{name}' in the namespace"))?
             .ok_or_else(|| Error::NoSuchInterface(name.into()))?;
         if let Some(mac) = mac {
             let set = Setting::Mac(mac).apply(&mut self.netlink, found.index);
-            set.map_err(cannot(format!("give '{name}' the MAC address {mac}")))?;
+            set.context(format_args!("cannot give '{name}' the MAC address {mac}"))?;
         }
         let mac = mac.or(found.mac).unwrap_or(Mac::BROADCAST);
         Ok(Tap {
@@ -92,11 +95,11 @@ impl Namespace {
     pub fn configure(&mut self, tap: &Tap, plan: &Plan, setup: Setup) -> Result<(), Error> {
         if let Some(mtu) = setup.mtu {
             let set = Setting::Mtu(mtu).apply(&mut self.netlink, tap.index);
-            set.map_err(cannot(format!("set the namespace's MTU to {mtu}")))?;
+            set.context(format_args!("cannot set the namespace's MTU to {mtu}"))?;
         }
         let has_ipv6 = plan.networks.v6.is_some() && self.start_ipv6(tap, setup);
         let raised = Setting::Up.apply(&mut self.netlink, tap.index);
-        raised.map_err(cannot("bring up the namespace's interface"))?;
+        raised.context("cannot bring up the namespace's interface")?;
 
         for family in Family::ALL {
             let (Some(network), Some(overrides)) = (plan.networks[family], &plan.overrides[family])
@@ -180,18 +183,21 @@ impl Job<'_> {
         if self.family() == Family::V6 {
             addresses.reverse();
         }
-        addresses.iter().try_for_each(|address| {
-            let added = address.add_to(netlink, self.tap.index);
-            let action = format!("give the namespace the address {}", address.local);
-            insist_if(is_chosen, added.map_err(cannot(action)))
-        })
+        addresses
+            .iter()
+            .try_for_each(|address| {
+                let added = address.add_to(netlink, self.tap.index);
+                let action = format!("give the namespace the address {}", address.local);
+                insist_if(is_chosen, added.context(format_args!("cannot {action}")))
+            })
+            .map_err(Into::into)
     }
 
     fn add_routes(&self, netlink: &mut Netlink) -> Result<(), Error> {
         let is_chosen = self.overrides.gateway.is_some();
         let mut add = |route: &Route| {
             let added = route.add_to(netlink, self.tap.index);
-            added.map_err(|cause| cannot(format!("give the namespace the route {route}"))(cause))
+            added.context(format_args!("cannot give the namespace the route {route}"))
         };
         let mut has_default = false;
         if self.setup.copy_routes && !is_chosen {
@@ -206,14 +212,17 @@ impl Job<'_> {
         }
         // Even if the host has no default route: it may get one, or route by policy.
         match Route::default(self.family(), self.network.gateway) {
-            Some(route) if !has_default => insist_if(is_chosen, add(&route)),
+            Some(route) if !has_default => insist_if(is_chosen, add(&route)).map_err(Into::into),
             _ => Ok(()),
         }
     }
 }
 
 /// Turns a failure into a warning, unless the user asked for the thing itself.
-fn insist_if(is_chosen: bool, result: Result<(), Error>) -> Result<(), Error> {
+fn insist_if(
+    is_chosen: bool,
+    result: Result<(), passt_linux::Failure>,
+) -> Result<(), passt_linux::Failure> {
     match result {
         Err(error) if !is_chosen => {
             warn!("skipped: {error}");

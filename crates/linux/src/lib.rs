@@ -26,13 +26,14 @@
 #![allow(unsafe_code)]
 #![deny(clippy::unwrap_used, clippy::expect_used, clippy::panic)]
 
+mod context;
 mod datagram;
 mod headroom;
 mod io;
-mod keep_alive;
 mod multicast;
 mod namespace;
 mod pages;
+mod path;
 mod poll;
 mod repair;
 mod rights;
@@ -40,6 +41,7 @@ mod socket;
 mod stream;
 mod tun;
 
+pub use context::{Context, Failure};
 pub use datagram::{Envelope, IcmpError, Inbox, Received};
 pub use headroom::Headroom;
 pub use io::{MAX_SPANS, random_bytes, write_spans};

@@ -2,7 +2,7 @@
 
 use std::{fs, io, ptr, slice};
 
-use crate::error::{Result, Step};
+use crate::error::{Context, Result};
 use crate::process::ensure_one_thread;
 
 /// The place of `arg_start` among the fields of `/proc/self/stat` that follow the name.
@@ -30,5 +30,5 @@ pub fn overwrite_arguments(change: impl FnOnce(&mut [u8])) -> Result<()> {
             .copy_from_slice(arguments);
         Ok(())
     };
-    overwrite().step("hide our arguments")
+    overwrite().context("cannot hide our arguments")
 }

@@ -8,7 +8,7 @@ use nix::errno::Errno;
 use nix::fcntl::{FcntlArg, fcntl};
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
 
-use crate::error::{Result, Step};
+use crate::error::{Context, Result};
 
 const FIRST_AFTER_STANDARD: RawFd = 3;
 
@@ -25,9 +25,9 @@ const FIRST_AFTER_STANDARD: RawFd = 3;
 pub unsafe fn close_descriptors(keep: Option<RawFd>, spare: &[RawFd]) -> Result<Option<OwnedFd>> {
     // SAFETY: the caller vouches for it.
     unsafe { close_all_but(&[keep.as_slice(), spare].concat()) }
-        .step("close inherited descriptors")?;
+        .context("cannot close inherited descriptors")?;
     // SAFETY: the caller vouches that nothing else owns it.
-    keep.map(|fd| unsafe { adopt(fd) }.step(format!("use descriptor {fd}")))
+    keep.map(|fd| unsafe { adopt(fd) }.context(format!("cannot use descriptor {fd}")))
         .transpose()
 }
 
@@ -97,7 +97,7 @@ fn redirect(stream: RawFd, to: &File) -> io::Result<()> {
 pub fn raise_descriptor_limit() -> Result<()> {
     getrlimit(Resource::RLIMIT_NOFILE)
         .and_then(|(_, most)| setrlimit(Resource::RLIMIT_NOFILE, most, most))
-        .step("raise the limit on open descriptors")
+        .context("cannot raise the limit on open descriptors")
 }
 
 /// Makes room for `count` descriptors now, or as many as are allowed.

@@ -1,44 +1,23 @@
 //! Failures, and what an administrator can do about them.
 
+use std::fmt::Display;
+use std::fs;
 use std::path::Path;
-use std::{fs, io};
+
+pub(crate) use passt_linux::Context;
+pub use passt_linux::Failure as Error;
 
 /// The result of a step.
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
-/// A step that failed.
-#[derive(Debug, thiserror::Error)]
-#[error("cannot {step}: {cause}{}", .advice.map(|advice| format!(". {advice}")).unwrap_or_default())]
-pub struct Error {
-    step: String,
-    cause: io::Error,
-    advice: Option<&'static str>,
-}
-
-impl Error {
-    /// Replaces the advice, if the system call failed with one of `codes`.
-    pub(crate) fn advise(mut self, codes: &[i32], advice: &'static str) -> Self {
-        if self.failed_with(codes) {
-            self.advice = Some(advice);
-        }
-        self
-    }
-
-    fn failed_with(&self, codes: &[i32]) -> bool {
-        (self.cause.raw_os_error()).is_some_and(|code| codes.contains(&code))
-    }
-}
-
 /// The ways in which the system says no.
 pub(crate) const DENIED: &[i32] = &[libc::EPERM, libc::EACCES];
 
-/// Names the step that a system call belongs to.
-pub(crate) trait Step<T>: Sized {
-    fn step(self, step: impl Into<String>) -> Result<T>;
-
-    /// For a step that security policies are known to forbid.
-    fn policed_step(self, step: impl Into<String>) -> Result<T> {
-        self.step(step).map_err(|error| {
+/// For a step that security policies are known to forbid.
+pub(crate) trait Policed<T>: Context<T> + Sized {
+    /// As [`Context::context`], with advice on the policy in force.
+    fn policed_context(self, step: impl Display) -> Result<T> {
+        self.context(step).map_err(|error| {
             let read = |path: &str| fs::read_to_string(Path::new(path)).unwrap_or_default();
             let policy = likely_policy(read);
             error.advise(DENIED, policy).advise(
@@ -50,15 +29,7 @@ pub(crate) trait Step<T>: Sized {
     }
 }
 
-impl<T, E: Into<io::Error>> Step<T> for Result<T, E> {
-    fn step(self, step: impl Into<String>) -> Result<T> {
-        self.map_err(|cause| Error {
-            step: step.into(),
-            cause: cause.into(),
-            advice: None,
-        })
-    }
-}
+impl<T, R: Context<T>> Policed<T> for R {}
 
 /// Which policy most likely denied a step, given a way to read the kernel's settings.
 fn likely_policy(read: impl Fn(&str) -> String) -> &'static str {

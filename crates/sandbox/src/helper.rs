@@ -9,7 +9,7 @@ use nix::sys::signal::SigSet;
 use nix::unistd::{ForkResult, chdir, setsid};
 
 use crate::descriptors::{close_all_but, open_null, release_standard_streams};
-use crate::error::{Result, Step};
+use crate::error::{Context, Result};
 use crate::process::{exit_now, fork_alone};
 use crate::{Keep, Pid, Profile, drop_capabilities, restrict};
 
@@ -29,11 +29,11 @@ pub unsafe fn fork_helper(
     descriptors: &[RawFd],
     body: impl FnOnce() -> u8,
 ) -> Result<Pid> {
-    if let ForkResult::Parent { child } = fork_alone().step("start a helper")? {
+    if let ForkResult::Parent { child } = fork_alone().context("cannot start a helper")? {
         return Ok(Pid(child.as_raw()));
     }
     // SAFETY: the caller vouches for `body`, and this function never returns in the child.
-    let confined = (unsafe { leave_parent(name, descriptors) }.step("detach the helper"))
+    let confined = (unsafe { leave_parent(name, descriptors) }.context("cannot detach the helper"))
         .and_then(|()| drop_capabilities(keep))
         .and_then(|()| restrict(profile));
     exit_now(confined.map_or(1, |()| body().into()))

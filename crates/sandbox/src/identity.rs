@@ -8,7 +8,7 @@ use nix::errno::Errno;
 use nix::sys::prctl;
 use nix::unistd::{self, Gid, Group, Uid, User};
 
-use crate::error::{DENIED, Error, Result, Step};
+use crate::error::{Context, DENIED, Error, Result};
 
 /// A user and a group, written as `UID[:GID]` or `LOGIN[:GROUP]`.
 ///
@@ -40,13 +40,13 @@ impl Identity {
     pub fn assume(self) -> Result<()> {
         match unistd::setgroups(&[]) {
             Ok(()) | Err(Errno::EPERM) => {}
-            error => error.step("leave supplementary groups")?,
+            error => error.context("cannot leave supplementary groups")?,
         }
         if self == Self::current() {
             return Ok(());
         }
         self.switch()
-            .step(format!("run as {self}"))
+            .context(format!("cannot run as {self}"))
             .map_err(|error| {
                 error
                     .advise(DENIED, "Only root can become another user")
@@ -94,8 +94,11 @@ fn numeric_id(text: &str) -> Option<u32> {
 }
 
 fn found<T>(entry: nix::Result<Option<T>>, kind: &str, name: &str) -> Result<T> {
-    let step = format!("look up the {kind} {name:?}");
-    entry.step(&step)?.ok_or(io::ErrorKind::NotFound).step(step)
+    let step = format!("cannot look up the {kind} {name:?}");
+    entry
+        .context(&step)?
+        .ok_or(io::Error::from(io::ErrorKind::NotFound))
+        .context(step)
 }
 
 impl fmt::Display for Identity {
@@ -137,9 +140,9 @@ pub fn give_up_low_ports() -> Result<()> {
     };
     let has_none = give_up()
         .map_err(io::Error::other)
-        .step("drop a capability")?;
+        .context("cannot drop a capability")?;
     if has_none && Uid::current() == Uid::effective() && Gid::current() == Gid::effective() {
-        prctl::set_dumpable(true).step("take our entries in /proc back")?;
+        prctl::set_dumpable(true).context("cannot take our entries in /proc back")?;
     }
     Ok(())
 }
@@ -165,7 +168,7 @@ pub enum Keep {
 /// Since those kept the user's other processes from tracing it, the process also
 /// becomes non-dumpable.
 pub fn drop_capabilities(keep: Keep) -> Result<()> {
-    prctl::set_dumpable(false).step("forbid tracing")?;
+    prctl::set_dumpable(false).context("cannot forbid tracing")?;
     let wanted = match keep {
         Keep::Nothing => None,
         Keep::LowPorts => Some(Capability::CAP_NET_BIND_SERVICE),
@@ -180,7 +183,7 @@ pub fn drop_capabilities(keep: Keep) -> Result<()> {
         .and_then(|()| caps::set(None, CapSet::Effective, &kept))
         .and_then(|()| caps::set(None, CapSet::Permitted, &kept))
         .map_err(io::Error::other)
-        .step("drop capabilities")
+        .context("cannot drop capabilities")
 }
 
 #[cfg(test)]

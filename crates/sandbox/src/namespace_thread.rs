@@ -4,7 +4,7 @@ use std::sync::mpsc::{self, SyncSender};
 use std::{io, thread};
 
 use crate::Namespaces;
-use crate::error::{Result, Step};
+use crate::error::{Context, Result};
 
 const STACK_SIZE: usize = 512 << 10;
 
@@ -30,15 +30,15 @@ impl NamespaceThread {
             libc::mallopt(libc::M_ARENA_MAX, 1)
         };
         let (jobs, queue) = mpsc::sync_channel::<Job>(1);
-        let step = "start a thread in the network namespace";
+        let step = "cannot start a thread in the network namespace";
         thread::Builder::new()
             .stack_size(STACK_SIZE)
             .spawn(move || queue.into_iter().for_each(|job| job()))
-            .step(step)?;
+            .context(step)?;
         let started = Self { jobs };
         started
             .run(move || namespaces.net.join_net())
-            .step(step)??;
+            .context(step)??;
         Ok(started)
     }
 

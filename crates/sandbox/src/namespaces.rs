@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 use nix::sched::{CloneFlags, setns, unshare};
 use nix::sys::statfs::{NSFS_MAGIC, fstatfs};
 
-use crate::error::{DENIED, Result, Step};
+use crate::error::{Context, DENIED, Policed, Result};
 use crate::is_namespace_admin;
 
 /// A guest's network namespace, and the user namespace that gives rights over it.
@@ -62,7 +62,7 @@ impl Namespace {
     fn open(path: &Path, kind: &'static str) -> Result<Self> {
         let advice = "Run as the user who owns it";
         let file = File::open(path)
-            .step(format!("open the {kind} namespace {path:?}"))
+            .context(format!("cannot open the {kind} namespace {path:?}"))
             .map_err(|error| error.advise(DENIED, advice))?;
         let path = path.to_owned();
         Ok(Self { file, path, kind })
@@ -110,7 +110,10 @@ impl Namespace {
 
     fn join(&self, kind: CloneFlags) -> Result<()> {
         setns(&self.file, kind)
-            .policed_step(format!("enter the {} namespace {:?}", self.kind, self.path))
+            .policed_context(format!(
+                "cannot enter the {} namespace {:?}",
+                self.kind, self.path
+            ))
             .map_err(|error| error.advise(&[libc::EINVAL], "It is not a namespace of that kind"))
     }
 }
@@ -120,11 +123,11 @@ pub fn become_namespace_admin() -> Result<()> {
     if is_namespace_admin() {
         return Ok(());
     }
-    unshare(CloneFlags::CLONE_NEWUSER).policed_step("create a user namespace")
+    unshare(CloneFlags::CLONE_NEWUSER).policed_context("cannot create a user namespace")
 }
 
 /// Leaves the caller's mount, IPC and UTS namespaces. Threads started earlier stay behind.
 pub fn detach() -> Result<()> {
     unshare(CloneFlags::CLONE_NEWNS | CloneFlags::CLONE_NEWIPC | CloneFlags::CLONE_NEWUTS)
-        .policed_step("create mount, IPC and UTS namespaces")
+        .policed_context("cannot create mount, IPC and UTS namespaces")
 }

@@ -16,7 +16,7 @@ use nix::unistd::{ForkResult, fork, setsid};
 
 use crate::Pid;
 use crate::descriptors::{open_null, release_standard_streams};
-use crate::error::{Result, Step};
+use crate::error::{Context, Policed, Result};
 
 /// The status of any Rust program that has panicked.
 const PANICKED: i32 = 101;
@@ -34,7 +34,7 @@ pub enum Role {
 ///
 /// It shares the standard streams, so that it can report a failure, until it is ready.
 pub fn daemonise() -> Result<Role> {
-    unshare(CloneFlags::CLONE_NEWPID).policed_step("create a PID namespace")?;
+    unshare(CloneFlags::CLONE_NEWPID).policed_context("cannot create a PID namespace")?;
     let start = || -> io::Result<Role> {
         let (listening, telling) = io::pipe()?;
         Ok(match fork_alone()? {
@@ -46,7 +46,7 @@ pub fn daemonise() -> Result<Role> {
             }
         })
     };
-    start().step("start the daemon")
+    start().context("cannot start the daemon")
 }
 
 /// Waits for the daemon.
@@ -64,7 +64,8 @@ impl Launcher {
         }
         match waitpid(self.child, None) {
             Ok(WaitStatus::Signaled(_, signal, _)) => {
-                Err(io::Error::other(format!("it was killed by {signal}"))).step("start the daemon")
+                Err(io::Error::other(format!("it was killed by {signal}")))
+                    .context("cannot start the daemon")
             }
             _ => Ok(None),
         }
@@ -83,7 +84,7 @@ impl Daemon {
     pub fn ready(mut self) -> Result<()> {
         release_standard_streams(&self.null)
             .and_then(|()| self.telling.write_all(&[0]))
-            .step("report readiness")
+            .context("cannot report readiness")
     }
 }
 

@@ -4,7 +4,7 @@ use std::io;
 
 use nix::sys::prctl;
 
-use crate::error::{Result, Step};
+use crate::error::{Context, Policed, Result};
 use crate::{Profile, bpf};
 
 /// Allows every thread only the system calls of `profile`; any other ends the process.
@@ -13,13 +13,13 @@ use crate::{Profile, bpf};
 /// The process also becomes unable to gain privileges, to dump core, and to be
 /// traced by its user's other processes.
 pub fn restrict(profile: Profile) -> Result<()> {
-    prctl::set_dumpable(false).step("forbid tracing")?;
-    let step = "install the seccomp filter";
-    seccompiler::apply_filter_all_threads(&bpf::compile(profile).step(step)?)
+    prctl::set_dumpable(false).context("cannot forbid tracing")?;
+    let step = "cannot install the seccomp filter";
+    seccompiler::apply_filter_all_threads(&bpf::compile(profile).context(step)?)
         .map_err(|error| match error {
             seccompiler::Error::Prctl(cause) | seccompiler::Error::Seccomp(cause) => cause,
             other => io::Error::other(other),
         })
-        .policed_step(step)
+        .policed_context(step)
         .map_err(|error| error.advise(&[libc::EINVAL], "The kernel needs CONFIG_SECCOMP_FILTER"))
 }

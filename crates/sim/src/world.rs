@@ -63,11 +63,15 @@ pub struct World {
 impl World {
     /// A world with a dual-stack host. `adjust` has the last word on the engine and the kernel.
     pub fn new(seed: u64, adjust: impl FnOnce(&mut Rng, &mut Config, &mut Settings)) -> Self {
-Self::with_builder(seed, adjust, |builder| builder)
-}
+        Self::with_builder(seed, adjust, |builder| builder)
+    }
 
-/// The same, where `build` may also give the engine a hook.
-pub fn with_builder(seed: u64, adjust: impl FnOnce(&mut Rng, &mut Config, &mut Settings), build: impl FnOnce(Builder) -> Builder) -> Self {
+    /// The same, where `build` may also give the engine a hook.
+    pub fn with_builder(
+        seed: u64,
+        adjust: impl FnOnce(&mut Rng, &mut Config, &mut Settings),
+        build: impl FnOnce(Builder) -> Builder,
+    ) -> Self {
         let mut rng = Rng::with_seed(seed);
         let (kernel, start) = (Kernel::new(rng.fork()), Instant::now());
         let mtu = [1280, 1500, 65520][rng.usize(..3)];

@@ -45,6 +45,10 @@ pub struct Packet<'a> {
     pub traffic_class: u8,
     /// The IP protocol number of the payload.
     pub protocol: u8,
+    /// Routers may not fragment it: IPv4's DF bit, and always so for IPv6.
+    pub dont_fragment: bool,
+    /// IPv4's identification.
+    pub identification: Option<u16>,
     /// Set if the payload is only a piece.
     pub fragment: Option<Fragment>,
     /// What follows the IP headers, without the frame's padding.
@@ -94,6 +98,8 @@ fn parse_ipv4<'a>(head: &[u8], packet: Bytes<'a>) -> Option<Packet<'a>> {
         hop_limit: header.ttl(),
         traffic_class: header.dcp().value() << 2 | header.ecn().value(),
         protocol: header.protocol().0,
+        dont_fragment: header.dont_fragment(),
+        identification: Some(header.identification()),
         fragment: header.is_fragmenting_payload().then(|| Fragment {
             id: header.identification().into(),
             offset: header.fragments_offset(),
@@ -116,6 +122,8 @@ fn parse_ipv6<'a>(head: &[u8], packet: Bytes<'a>) -> Option<Packet<'a>> {
         hop_limit: header.hop_limit(),
         traffic_class: header.traffic_class(),
         protocol: header.next_header().0,
+        dont_fragment: true,
+        identification: None,
         fragment: None,
         payload: exactly(packet, header.slice().len(), header.payload_length().into())?,
     };

@@ -82,6 +82,7 @@ impl Reassembly {
         } else if buffer.is_complete() {
             let payload = [Span::from(&buffer.data()[..])];
             whole(Packet {
+                dont_fragment: false,
                 fragment: None,
                 payload: Bytes::new(&payload),
                 ..*packet

@@ -77,7 +77,7 @@ fn a_fenced_guest_cannot_take_the_unicast_of_the_hosts_responder() {
         let container = Container::start();
         let inside = container.udp(("0.0.0.0", 5353));
         let options = format!(
-            "--config-net -c {control} --deny host {}",
+            "--config-net -c {control} --deny host -u auto {}",
             container.holder.pid
         );
         daemon("pasta", &options);

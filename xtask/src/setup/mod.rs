@@ -35,6 +35,7 @@ const PROGRAMS: &[(&str, &str)] = &[
     ("nft", "nftables"),
     ("openssl", "openssl"),
     ("ping", "iputils-ping"),
+    ("tracepath", "iputils-tracepath"),
     ("/usr/bin/pip3", "python3-pip"),
     ("ps", "procps"),
     ("rpmbuild", "rpm"),

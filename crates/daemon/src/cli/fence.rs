@@ -52,6 +52,7 @@ pub(crate) fn proxy(options: &Options) -> Result<Option<Proxy>> {
     let addresses = (&*url.host, url.port.0).to_socket_addrs();
     let addresses = addresses.context(format_args!("--proxy {url}: cannot resolve its host"))?;
     let mut proxy = Proxy::new(url.scheme, addresses.map(Into::into).collect());
+    proxy.name = url.name();
     chosen
         .exemptions
         .iter()

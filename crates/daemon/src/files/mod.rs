@@ -181,7 +181,7 @@ impl PidFile {
                 .context(format_args!("cannot open the PID file {path:?}"))
         };
         let path = description.process.pid_file.as_deref();
-        path.map(open).transpose().map(Self)
+        path.map(open).transpose().map(Self).map_err(Into::into)
     }
 
     pub(crate) fn write(self, pid: Pid) -> Result {
@@ -196,5 +196,6 @@ impl PidFile {
         };
         file.write_all(format!("{pid}\n").as_bytes())
             .context("cannot write the PID file")
+            .map_err(Into::into)
     }
 }

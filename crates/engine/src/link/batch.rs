@@ -13,6 +13,9 @@ const MAX_DATAGRAMS: usize = 64;
 /// The most payload that fits one frame with any headers.
 const MAX_LEN: usize = MAX_FRAME - 14 - 40 - 8;
 
+/// Where tracepath and traceroute give up. Other programs start from 64 or more.
+pub(crate) const MAX_TRACED_HOPS: u8 = 30;
+
 /// What the IP header of a datagram carries to the other side.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub(crate) struct Marks {
@@ -20,6 +23,33 @@ pub(crate) struct Marks {
     pub(crate) hop_limit: Option<u8>,
     /// DSCP and ECN.
     pub(crate) traffic_class: u8,
+    pub(crate) fragmentation: Fragmentation,
+}
+
+/// What is to become of a datagram that is too large for its path.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(crate) enum Fragmentation {
+    /// Its sender's kernel would have fragmented it, had that known the path. So the host's does.
+    #[default]
+    AtSource,
+    /// Routers may fragment it too.
+    Anywhere,
+    /// Its sender is looking for the path's MTU, and wants an error.
+    Never,
+}
+
+impl Fragmentation {
+    /// Linux sets DF on nearly everything, so that bit alone says little. But it numbers only the
+    /// packets that it might fragment itself, and a path is traced with few hops.
+    fn of(packet: &Packet<'_>) -> Self {
+        let is_probe = packet.identification == Some(0)
+            || (packet.hop_limit <= MAX_TRACED_HOPS && packet.to.is_unicast());
+        match (packet.dont_fragment, is_probe) {
+            (false, _) => Self::Anywhere,
+            (true, false) => Self::AtSource,
+            (true, true) => Self::Never,
+        }
+    }
 }
 
 impl Marks {
@@ -35,6 +65,7 @@ impl Marks {
         Self {
             hop_limit: Some(packet.hop_limit),
             traffic_class: packet.traffic_class,
+            fragmentation: Fragmentation::of(packet),
         }
     }
 }

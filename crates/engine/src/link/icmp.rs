@@ -170,6 +170,14 @@ impl GuestLink {
         self.report_unreachable(key, why, Bytes::new(&[seq[..].into()]), env);
     }
 
+    /// Tells the guest that `sent` exceeds the path's `mtu`.
+    pub(crate) fn report_too_big(&self, key: &LinkKey, mtu: u16, sent: Bytes<'_>, env: &mut Env) {
+        let (family, [high, low]) = (key.peer.addr.family(), mtu.to_be_bytes());
+        let [kind, code] = if family == Family::V4 { [3, 4] } else { [2, 0] };
+        let from = self.router[family].unwrap_or(key.peer.addr);
+        self.send_error(key, from, [kind, code, 0, 0, 0, 0, high, low], sent, env);
+    }
+
     /// Passes on an error about the flow `key`. `router` is its sender as the guest knows that,
     /// unless it is the flow's peer.
     pub(crate) fn relay_error(

@@ -12,7 +12,7 @@ use passt_autoconf::Responder;
 use passt_inany::{Addr, Family, PerFamily};
 use passt_wire::{Mac, Reassembly};
 
-pub(crate) use self::batch::{Coalescer, DatagramBatch, Marks};
+pub(crate) use self::batch::{Coalescer, DatagramBatch, Fragmentation, MAX_TRACED_HOPS, Marks};
 pub(crate) use self::input::Input;
 use crate::api::Config;
 use crate::io::Env;

@@ -9,7 +9,7 @@ use passt_wire::{Bytes, ETHERNET_HEADER, MAX_FRAME, Mac, Offloads, Sink, Transpo
 
 use super::resolvers::Resolvers;
 use super::sockets::Sockets;
-use crate::io::{Env, Key, LinkKey, SocketId, SocketKey, Spill};
+use crate::io::{Env, Key, LinkKey, Side, SocketId, SocketKey, Spill};
 use crate::link::icmp::{self, Unreachable};
 use crate::link::{DatagramBatch, GuestLink};
 use crate::policy::{Context, is_discovery_port};
@@ -127,6 +127,20 @@ impl SocketEnd {
 
     pub(super) fn is_multipoint(&self) -> bool {
         self.multipoint.is_some()
+    }
+
+    /// The MTU of the host's route to the peer.
+    pub(super) fn path_mtu(&self, cx: &mut Context<'_>) -> Option<u16> {
+        let topology = cx.gate.topology();
+        let socket = topology
+            .socket_for(
+                &topology.target(Side::Host, self.key.peer),
+                Protocol::Udp,
+                cx.env,
+            )
+            .ok()?;
+        socket.connect(self.key.peer, self.scope).ok()?;
+        socket.kernel()?.path_mtu(self.key.peer.addr.family()).ok()
     }
 
     #[inline]

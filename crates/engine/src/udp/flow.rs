@@ -1,5 +1,6 @@
 //! One UDP or ping flow: what passes between its two ends, and how long it lasts.
 
+use std::io;
 use std::time::{Duration, Instant};
 
 use passt_inany::{Addr, Endpoint};
@@ -14,7 +15,7 @@ use super::sockets::Sockets;
 use crate::api::{CloseReason, FlowId, FlowStatus};
 use crate::io::{Budget, Counter, EntryId, HeldDatagram, Key, PerSide, Side, SocketId};
 use crate::link::icmp::{self, GuestError, Unreachable};
-use crate::link::{DatagramBatch, PROBE_TIMEOUT, Presence};
+use crate::link::{DatagramBatch, Fragmentation, MAX_TRACED_HOPS, PROBE_TIMEOUT, Presence};
 use crate::policy::{Context, Grant, Review, Topology};
 
 /// How long a refusal may take, after which a flow keeps its IP version.
@@ -72,6 +73,8 @@ pub(super) struct Flow {
     unsettled: Option<Box<Unsettled>>,
     /// Present if the guest sends to port 53.
     lookups: Option<Box<Lookups>>,
+    /// The guest has sent datagrams that its own kernel would have fragmented.
+    allows_fragments: bool,
 }
 
 impl Flow {
@@ -85,6 +88,7 @@ impl Flow {
         Self {
             ends: PerSide::with(origin.side(), client, server),
             activity: Activity::new(now),
+            allows_fragments: false,
             unsettled: until.map(|until| {
                 Box::new(Unsettled {
                     held: Vec::new(),
@@ -186,7 +190,7 @@ impl Flow {
         &mut self,
         id: EntryId,
         to: Side,
-        batch: DatagramBatch<'_>,
+        mut batch: DatagramBatch<'_>,
         link: Option<&mut dyn Sink>,
         sockets: &mut Sockets,
         cx: &mut Context<'_>,
@@ -194,18 +198,18 @@ impl Flow {
         match &mut self.ends[to] {
             End::Link(end) => end.send(batch, link, cx.env),
             End::Socket(end) => {
+                // The numbers of a connected socket's packets pass through zero now and then.
+                self.allows_fragments |=
+                    batch.marks.fragmentation == Fragmentation::AtSource && to == Side::Host;
+                if self.allows_fragments
+                    && batch.marks.fragmentation == Fragmentation::Never
+                    && batch.marks.hop_limit > Some(MAX_TRACED_HOPS)
+                {
+                    batch.marks.fragmentation = Fragmentation::AtSource;
+                }
                 if let Err(error) = end.send(batch, sockets, cx) {
-                    cx.env.note(
-                        Counter::SendFailed,
-                        format_args!("cannot send to {}: {error}", end.key().peer),
-                    );
-                    if let Some(why) = Unreachable::from_error(&error) {
-                        self.ends[to.other()].report_unreachable(
-                            why,
-                            batch.payload.take(batch.segment),
-                            cx,
-                        );
-                    }
+                    let end = *end;
+                    self.on_send_failed(&end, &error, batch.payload.take(batch.segment), cx);
                 }
             }
             End::Resolvers(resolvers) => {
@@ -215,6 +219,28 @@ impl Flow {
                 self.poll_resolvers(id, sockets, cx);
             }
             End::None => {}
+        }
+    }
+
+    #[cold]
+    fn on_send_failed(
+        &self,
+        end: &SocketEnd,
+        error: &io::Error,
+        sent: Bytes<'_>,
+        cx: &mut Context<'_>,
+    ) {
+        cx.env.note(
+            Counter::SendFailed,
+            format_args!("cannot send to {}: {error}", end.key().peer),
+        );
+        if let Some(why) = Unreachable::from_error(error) {
+            self.ends.guest.report_unreachable(why, sent, cx);
+        } else if let (End::Link(guest), Some(libc::EMSGSIZE)) =
+            (&self.ends.guest, error.raw_os_error())
+            && let Some(mtu) = end.path_mtu(cx).filter(|_| !end.is_multipoint())
+        {
+            cx.link.report_too_big(guest.key(), mtu, sent, cx.env);
         }
     }
 

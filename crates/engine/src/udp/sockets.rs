@@ -6,7 +6,7 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use arrayvec::ArrayVec;
-use passt_inany::{Addr, Endpoint, Family, Port};
+use passt_inany::{Addr, Endpoint, Family, PerFamily, Port};
 use passt_linux::{Envelope, IcmpError, Inbox, Interest, Received};
 use passt_rules::{Forward, Protocol};
 use passt_wire::Bytes;
@@ -15,7 +15,7 @@ use slab::Slab;
 use super::asked::Asked;
 use super::multicast::Echoes;
 use crate::io::{Counter, EntryId, Env, HeldDatagram, Owner, Side, Socket, SocketId, Task};
-use crate::link::DatagramBatch;
+use crate::link::{DatagramBatch, Fragmentation};
 
 /// The receive buffer asked for on a UDP socket, which the system may cap. The
 /// default holds a fraction of a millisecond of a fast flow.
@@ -67,6 +67,8 @@ pub(super) struct SharedSocket {
     backlog: Option<Box<Backlog>>,
     /// Whether the host gets a copy of what it sends to a group.
     loops_back: bool,
+    /// What it is set to, for each IP version.
+    fragmentation: PerFamily<Fragmentation>,
 }
 
 /// Datagrams that wait for room in the send buffer. On the host their sender would block,
@@ -99,6 +101,7 @@ impl SharedSocket {
             users: 0,
             backlog: None,
             loops_back: true,
+            fragmentation: PerFamily::default(),
         }
     }
 
@@ -240,6 +243,28 @@ impl SharedSocket {
         Ok(())
     }
 
+    /// It cannot be given for a single datagram, so it is set whenever it changes.
+    #[inline]
+    fn set_fragmentation(&mut self, family: Family, wanted: Fragmentation) -> io::Result<()> {
+        if std::mem::replace(&mut self.fragmentation[family], wanted) == wanted {
+            return Ok(());
+        }
+        // IPv6 has the same values.
+        let mode = match wanted {
+            Fragmentation::AtSource => libc::IP_PMTUDISC_WANT,
+            Fragmentation::Anywhere => libc::IP_PMTUDISC_DONT,
+            Fragmentation::Never => libc::IP_PMTUDISC_PROBE,
+        };
+        match family {
+            Family::V4 => self
+                .socket
+                .set_option(libc::SOL_IP, libc::IP_MTU_DISCOVER, mode),
+            Family::V6 => self
+                .socket
+                .set_option(libc::SOL_IPV6, libc::IPV6_MTU_DISCOVER, mode),
+        }
+    }
+
     /// Sends `batch`, or queues them behind those that the socket had no room for.
     #[inline]
     pub(super) fn send(
@@ -250,6 +275,7 @@ impl SharedSocket {
         env: &mut Env,
     ) -> io::Result<()> {
         self.last_active = env.now();
+        self.set_fragmentation(envelope.to.addr.family(), batch.marks.fragmentation)?;
         if self.backlog.is_none() {
             match batch.send(&*self.socket, envelope) {
                 Err(error) if error.kind() == io::ErrorKind::WouldBlock => {}

@@ -47,7 +47,8 @@ impl Worker<Primary> {
             return Ok(Vec::new());
         }
         self.streams.track_activity();
-        let threads = self.role.threads.insert(Threads::new(own)?);
+        let max_held = self.role.gate.topology().settings().max_held;
+        let threads = self.role.threads.insert(Threads::new(own, max_held)?);
         drivers
             .into_iter()
             .map(|driver| threads.add(driver, &parts))

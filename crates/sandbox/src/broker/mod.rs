@@ -26,7 +26,7 @@ use nix::unistd::ForkResult;
 use self::caller::Caller;
 use self::calls::Call;
 use self::listener::{Listener, Reply, Request};
-use crate::error::{Result, Step};
+use crate::error::{Context, Result};
 use crate::helper::leave_parent;
 use crate::init::channel;
 use crate::process::{exit_now, fork_alone, in_child};
@@ -46,7 +46,7 @@ pub(crate) fn is_available() -> bool {
 /// It keeps the capabilities in `keep`, or else all.
 pub(crate) fn start(keep: Option<Keep>) -> Result<OwnedFd> {
     let (ours, theirs) = channel()?;
-    if let ForkResult::Parent { .. } = fork_alone().step("start the helper for mounts")? {
+    if let ForkResult::Parent { .. } = fork_alone().context("cannot start the helper for mounts")? {
         return Ok(ours);
     }
     let run = || -> io::Result<()> {

@@ -10,7 +10,7 @@ use nix::errno::Errno;
 use nix::fcntl::readlinkat;
 use nix::unistd::{AccessFlags, access, geteuid};
 
-use crate::error::{Result, Step};
+use crate::error::{Context, Result};
 use crate::mounts::{MountTable, NULL, bind, bind_tree, make_read_only, open_path, proc_path};
 
 /// What a command may still do with a file. It cannot change, rename or remove it.
@@ -146,7 +146,8 @@ pub(super) fn pin_ways_to(files: &[ProtectedFile]) -> Result<()> {
         }
         Ok(())
     };
-    (steps.into_iter()).try_for_each(|step| pin(step).step(format!("keep {step:?} in place")))
+    (steps.into_iter())
+        .try_for_each(|step| pin(step).context(format!("cannot keep {step:?} in place")))
 }
 
 /// Tells whether the protected files are still where they were.

@@ -11,7 +11,7 @@ use nix::errno::Errno;
 use nix::sched::{CloneFlags, setns, unshare};
 use nix::unistd::{fchdir, geteuid};
 
-use crate::error::{Result, Step};
+use crate::error::{Policed, Result};
 use crate::mounts::open_path;
 use crate::process::in_child;
 
@@ -20,7 +20,7 @@ pub(super) fn lock_mounts() -> Result<()> {
     if !geteuid().is_root() {
         return Ok(());
     }
-    copy_there_and_back().policed_step("lock the command's mounts")
+    copy_there_and_back().policed_context("cannot lock the command's mounts")
 }
 
 fn copy_there_and_back() -> io::Result<()> {

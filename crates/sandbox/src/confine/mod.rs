@@ -21,7 +21,7 @@ pub(crate) use self::files::ProtectedPaths;
 pub use self::files::Protection;
 use self::sockets::OutsideSockets;
 use crate::broker;
-use crate::error::{Result, Step};
+use crate::error::{Context, Policed, Result};
 use crate::mounts::MountTable;
 use crate::root::stop_propagation;
 
@@ -44,14 +44,14 @@ impl Confinement {
         let find = |path: &Path| {
             let advice = "Check the path, and start its server first";
             fs::canonicalize(path)
-                .step(format!("allow the Unix socket {path:?}"))
+                .context(format!("cannot allow the Unix socket {path:?}"))
                 .map_err(|error| error.advise(&[libc::ENOENT], advice))
         };
         let allowed_sockets = allowed_sockets
             .into_iter()
             .map(find)
             .collect::<Result<Vec<_>>>()?;
-        let mounts = MountTable::read().step("read the mount table")?;
+        let mounts = MountTable::read().context("cannot read the mount table")?;
         let has_landlock = landlock::can_close_sockets() && broker::is_available();
         Ok(Self {
             sockets_to_cover: (!has_landlock)
@@ -66,7 +66,7 @@ impl Confinement {
     pub fn protect(&mut self, path: &Path, protection: Protection) -> Result<()> {
         let file = ProtectedFile::find(path, protection, &self.mounts);
         self.files
-            .extend(file.step(format!("keep {path:?} from the command"))?);
+            .extend(file.context(format!("cannot keep {path:?} from the command"))?);
         Ok(())
     }
 
@@ -90,7 +90,7 @@ impl Confinement {
         // Covers come first, so that the copies of folders which are mounted next have them too.
         for file in &self.files {
             file.cover()
-                .step(format!("keep {:?} from the command", file.path()))?;
+                .context(format!("cannot keep {:?} from the command", file.path()))?;
         }
         if let Some(sockets) = &self.sockets_to_cover {
             sockets.cover()?;
@@ -99,7 +99,7 @@ impl Confinement {
         // Otherwise a relative path would be on another mount than the absolute one.
         let _ = directory.and_then(env::set_current_dir);
         lock::lock_mounts()?;
-        ProtectedPaths::open(&self.files).step("watch the protected files")
+        ProtectedPaths::open(&self.files).context("cannot watch the protected files")
     }
 
     /// Restricts the process that is about to become the command. `broker` leads to its broker.
@@ -108,11 +108,11 @@ impl Confinement {
         if !own_user {
             caps::drop(None, CapSet::Bounding, Capability::CAP_SYS_PTRACE)
                 .map_err(io::Error::other)
-                .step("keep the command from tracing us")?;
+                .context("cannot keep the command from tracing us")?;
         }
         let Some(broker) = broker else { return Ok(()) };
         landlock::close_sockets_but(&self.allowed_sockets)
-            .step("close Unix sockets with Landlock")?;
-        broker::attach(broker).policed_step("pass the command's mounts to their helper")
+            .context("cannot close Unix sockets with Landlock")?;
+        broker::attach(broker).policed_context("cannot pass the command's mounts to their helper")
     }
 }

@@ -14,7 +14,7 @@ use std::{env, io};
 use nix::mount::{MsFlags, mount};
 
 use super::files::{could_change, reach};
-use crate::error::{Result, Step};
+use crate::error::{Context, Result};
 use crate::mounts::{MountTable, NULL, bind, bind_tree, make_read_only, open_path, proc_path};
 
 const RUN: &str = "/run";
@@ -70,10 +70,11 @@ impl OutsideSockets {
     pub(super) fn cover(&self) -> Result<()> {
         for socket in &self.sockets {
             let cover = || reach(socket)?.map_or(Ok(()), |path| unless_gone(bind(NULL, path)));
-            cover().step(format!("close the Unix socket {socket:?}"))?;
+            cover().context(format!("cannot close the Unix socket {socket:?}"))?;
         }
         for folder in &self.folders {
-            (self.replace(folder)).step(format!("close the Unix sockets in {folder:?}"))?;
+            (self.replace(folder))
+                .context(format!("cannot close the Unix sockets in {folder:?}"))?;
         }
         Ok(())
     }

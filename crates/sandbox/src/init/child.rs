@@ -16,7 +16,7 @@ use super::etc::Etc;
 use super::namespaces::{exec, prepare};
 use super::{Launch, request};
 use crate::confine::{Confinement, ProtectedPaths};
-use crate::error::{Error, Result, Step};
+use crate::error::{Context, Error, Result};
 use crate::process::{exit_now, fork_alone, reap};
 use crate::{Keep, Profile, drop_capabilities, overwrite_arguments, restrict};
 
@@ -63,7 +63,7 @@ fn await_release(channel: &OwnedFd) -> Option<Vec<u8>> {
 
 /// Blanks our copy of the parent's arguments, so that `pkill -f pasta` does not match us.
 fn rename_to_init() -> Result<()> {
-    prctl::set_name(c"init").step("change our name")?;
+    prctl::set_name(c"init").context("cannot change our name")?;
     overwrite_arguments(|arguments| {
         let name = b"init".iter().chain(iter::repeat(&0));
         arguments
@@ -95,14 +95,17 @@ impl Supervisor {
         prepare(&hostname, report);
         let protected = confinement.as_ref().map(Confinement::mount).transpose()?;
         let taken = Signal::SIGCHLD | Signal::SIGINT | Signal::SIGQUIT | Signal::SIGIO;
-        let callers_mask = (taken.thread_swap_mask(SigmaskHow::SIG_BLOCK)).step("block signals")?;
+        let callers_mask =
+            (taken.thread_swap_mask(SigmaskHow::SIG_BLOCK)).context("cannot block signals")?;
         let flags = SfdFlags::SFD_NONBLOCK | SfdFlags::SFD_CLOEXEC;
-        let signals = SignalFd::with_flags(&taken, flags).step("receive signals")?;
+        let signals = SignalFd::with_flags(&taken, flags).context("cannot receive signals")?;
         let etc = Etc::mount(resolv_conf, &hostname, report);
         let _ = rename_to_init().inspect_err(report);
-        prctl::set_dumpable(false).step("forbid tracing")?;
-        let ForkResult::Parent { child } = fork_alone().step("start the command")? else {
-            callers_mask.thread_set_mask().step("unblock signals")?;
+        prctl::set_dumpable(false).context("cannot forbid tracing")?;
+        let ForkResult::Parent { child } = fork_alone().context("cannot start the command")? else {
+            callers_mask
+                .thread_set_mask()
+                .context("cannot unblock signals")?;
             if let Some(confinement) = &confinement {
                 confinement.enter(own_user, broker.as_ref())?;
             }
@@ -125,7 +128,7 @@ impl Supervisor {
             let cause = "it was renamed, replaced or removed while the command ran";
             let failure = Err::<(), _>(io::Error::other(cause));
             let _ = failure
-                .step(format!("vouch for {path:?}"))
+                .context(format!("cannot vouch for {path:?}"))
                 .inspect_err(report);
         }
     }
@@ -133,7 +136,7 @@ impl Supervisor {
     /// Returns the status to exit with.
     fn run(&mut self, channel: &OwnedFd) -> Result<i32> {
         loop {
-            let has_message = self.wait(channel).step("wait for the command")?;
+            let has_message = self.wait(channel).context("cannot wait for the command")?;
             self.take_signals();
             if let Some(status) = self.reap() {
                 return Ok(status);

@@ -10,7 +10,7 @@ use nix::errno::Errno;
 use nix::mount::MsFlags;
 
 use super::own_file::{OwnFile, Version};
-use crate::error::{Error, Step};
+use crate::error::{Context, Error};
 use crate::root::stop_propagation;
 
 /// `DN_MODIFY`, `DN_CREATE`, `DN_DELETE`, `DN_RENAME` and `DN_MULTISHOT`.
@@ -41,14 +41,18 @@ impl Etc {
         stop_propagation(MsFlags::MS_SLAVE)
             .inspect_err(report)
             .ok()?;
-        let (folder, mount_table) = watch().step("watch /etc").inspect_err(report).ok()?;
+        let (folder, mount_table) = watch()
+            .context("cannot watch /etc")
+            .inspect_err(report)
+            .ok()?;
         let resolv_conf = resolv_conf.and_then(|contents| {
             let file = OwnFile::mount("/etc/resolv.conf", contents);
-            file.step("give the command its own resolv.conf")
+            file.context("cannot give the command its own resolv.conf")
                 .inspect_err(report)
                 .ok()
         });
-        let hosts = Hosts::mount(hostname).step("add the command's host name to its /etc/hosts");
+        let hosts =
+            Hosts::mount(hostname).context("cannot add the command's host name to its /etc/hosts");
         Some(Self {
             resolv_conf,
             hosts: hosts.inspect_err(report).ok(),

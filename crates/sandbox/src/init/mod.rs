@@ -20,7 +20,7 @@ use nix::sys::socket::{AddressFamily, MsgFlags, SockFlag, SockType, send, socket
 use nix::unistd::geteuid;
 
 use self::namespaces::fork_into_namespaces;
-use crate::error::{Error, Result, Step};
+use crate::error::{Context, Error, Result};
 use crate::{Confinement, Keep, Pid, broker};
 
 /// The first byte of each message to init.
@@ -54,7 +54,7 @@ pub(crate) fn channel() -> Result<(OwnedFd, OwnedFd)> {
         None,
         SockFlag::SOCK_CLOEXEC,
     )
-    .step("make a socket pair")
+    .context("cannot make a socket pair")
 }
 
 /// The first process of new PID, network, mount, IPC and UTS namespaces.
@@ -104,18 +104,19 @@ impl Init {
     /// The first call must come before [`release`](Self::release).
     pub fn set_resolv_conf(&self, contents: &str) -> Result<()> {
         self.send(request::RESOLV_CONF, contents.as_bytes())
-            .step("give the command its resolv.conf")
+            .context("cannot give the command its resolv.conf")
     }
 
     /// Starts the command.
     pub fn release(&self) -> Result<()> {
-        self.send(request::RELEASE, &[]).step("start the command")
+        self.send(request::RELEASE, &[])
+            .context("cannot start the command")
     }
 
     /// Passes a signal that we got on to the command, unless the terminal has sent it there too.
     pub fn signal(&self, signal: Signal) -> Result<()> {
         self.send(request::SIGNAL, &[signal as u8])
-            .step("pass a signal on")
+            .context("cannot pass a signal on")
     }
 
     fn send(&self, request: u8, body: &[u8]) -> nix::Result<()> {

@@ -10,7 +10,7 @@ use nix::sched::CloneFlags;
 use nix::unistd::sethostname;
 
 use crate::descriptors::close_all_but;
-use crate::error::{Error, Result, Step};
+use crate::error::{Context, Error, Policed, Result};
 use crate::process::{exit_now, fork_into};
 use crate::root::{NONE, stop_propagation};
 use crate::{Identity, Pid};
@@ -27,10 +27,11 @@ pub(crate) unsafe fn fork_into_namespaces(own_user: bool, keep: &[RawFd]) -> Res
         | CloneFlags::CLONE_NEWIPC
         | CloneFlags::CLONE_NEWUTS;
     flags.set(CloneFlags::CLONE_NEWUSER, own_user);
-    let child = fork_into(flags).policed_step("create namespaces for the command")?;
+    let child = fork_into(flags).policed_context("cannot create namespaces for the command")?;
     match child {
         Some(pid) if own_user => {
-            map_to_root(pid).policed_step("map our user to root in the new user namespace")?;
+            map_to_root(pid)
+                .policed_context("cannot map our user to root in the new user namespace")?;
         }
         Some(_) => {}
         // What root opened for us is not for a process that its new user can trace.
@@ -51,8 +52,8 @@ fn map_to_root(pid: Pid) -> io::Result<()> {
 pub(crate) fn prepare(hostname: &OsStr, report: fn(&Error)) {
     let steps = [
         mount_proc(),
-        sethostname(hostname).step("set the host name"),
-        fs::write("/proc/sys/net/ipv4/ping_group_range", "0 0").step("allow ping"),
+        sethostname(hostname).context("cannot set the host name"),
+        fs::write("/proc/sys/net/ipv4/ping_group_range", "0 0").context("cannot allow ping"),
     ];
     let failures = steps.iter().filter_map(|done| done.as_ref().err());
     failures.for_each(report);
@@ -61,12 +62,14 @@ pub(crate) fn prepare(hostname: &OsStr, report: fn(&Error)) {
 fn mount_proc() -> Result<()> {
     stop_propagation(MsFlags::MS_SLAVE)?;
     let flags = MsFlags::MS_NODEV | MsFlags::MS_NOEXEC | MsFlags::MS_NOSUID;
-    mount(Some("proc"), "/proc", Some("proc"), flags, NONE).step("mount a fresh /proc")
+    mount(Some("proc"), "/proc", Some("proc"), flags, NONE).context("cannot mount a fresh /proc")
 }
 
 /// Becomes `program`, or else exits with status 1.
 pub(crate) fn exec(mut program: process::Command, report: fn(&Error)) -> ! {
-    let step = format!("run {:?}", program.get_program());
-    let _ = Err::<(), _>(program.exec()).step(step).inspect_err(report);
+    let step = format!("cannot run {:?}", program.get_program());
+    let _ = Err::<(), _>(program.exec())
+        .context(step)
+        .inspect_err(report);
     exit_now(1)
 }

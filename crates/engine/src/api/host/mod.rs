@@ -248,6 +248,5 @@ impl AsFd for ResolvSource {
 }
 
 fn cannot_follow(cause: io::Error) -> passt_host::Error {
-    let action = "follow resolv.conf".to_owned();
-    passt_host::Error::Kernel { action, cause }
+    passt_linux::Failure::new("cannot follow resolv.conf", cause).into()
 }

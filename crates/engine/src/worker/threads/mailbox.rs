@@ -10,6 +10,8 @@ use passt_wire::{Batch, Bytes, Offload};
 
 /// The most bytes that wait for one worker. More frames are dropped.
 const LIMIT: usize = 8 << 20;
+/// The same under a low limit on the pool, as a fraction of that.
+const POOL_FRACTION: usize = 16;
 
 /// Numbers the link's queues, and so the workers.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -48,15 +50,21 @@ pub(super) struct Mailbox {
     mail: Mutex<Mail>,
     /// It is never read: each write is an edge for epoll.
     wakeup: EventFd,
+    limit: usize,
 }
 
 impl Mailbox {
     /// A mailbox whose owner is woken through `watcher`.
-    pub(super) fn new(watcher: &Watcher) -> io::Result<Self> {
+    pub(super) fn new(watcher: &Watcher, max_held: usize) -> io::Result<Self> {
         let wakeup = EventFd::from_flags(EfdFlags::EFD_NONBLOCK | EfdFlags::EFD_CLOEXEC)?;
         watcher.add(&wakeup, 0, Interest::READ | Interest::EDGE)?;
         let mail = Mutex::default();
-        Ok(Self { mail, wakeup })
+        let limit = (max_held / POOL_FRACTION).clamp(1 << 20, LIMIT);
+        Ok(Self {
+            mail,
+            wakeup,
+            limit,
+        })
     }
 
     pub(super) fn wake(&self) {
@@ -68,7 +76,7 @@ impl Mailbox {
     pub(super) fn post(&self, frame: Bytes<'_>, offload: Offload, came_on: Queue) -> bool {
         let mut mail = lock(&self.mail);
         let range = mail.bytes.len()..mail.bytes.len() + frame.len();
-        if range.end > LIMIT {
+        if range.end > self.limit {
             return false;
         }
         mail.bytes.resize(range.end, 0);

@@ -71,13 +71,15 @@ pub(super) struct Threads {
     mail: Mail,
     placed: HashMap<EntryId, Placement>,
     next_purge: Option<Instant>,
+    /// The limit on the pool, which also bounds the mailboxes.
+    max_held: usize,
 }
 
 impl Threads {
     /// `first` is the first thread's driver.
-    pub(super) fn new(first: &Driver) -> io::Result<Self> {
+    pub(super) fn new(first: &Driver, max_held: usize) -> io::Result<Self> {
         let home = Home {
-            mailbox: Mailbox::new(&first.wakeup_watcher())?,
+            mailbox: Mailbox::new(&first.wakeup_watcher(), max_held)?,
             notices: Mutex::default(),
         };
         Ok(Self {
@@ -86,6 +88,7 @@ impl Threads {
             mail: Mail::default(),
             placed: HashMap::new(),
             next_purge: None,
+            max_held,
         })
     }
 
@@ -98,7 +101,7 @@ impl Threads {
         let (streams, env) = parts(driver.network(None));
         let (queue, mailbox) = (
             Queue(self.members.len() + 1),
-            Mailbox::new(&driver.wakeup_watcher())?,
+            Mailbox::new(&driver.wakeup_watcher(), self.max_held)?,
         );
         let shared = Arc::new(Shared::new(queue, self.home.clone(), mailbox, streams, env));
         self.members.push(Member {

@@ -16,7 +16,12 @@ fn each_verdict_has_its_effect_whenever_it_comes() {
             1 => Verdict::Redirect(elsewhere),
             _ => Verdict::Deny,
         };
-        let delay = [None, Some(SECOND / 1000), Some(5 * SECOND), Some(40 * SECOND)][seed as usize / 3 % 4];
+        let delay = [
+            None,
+            Some(SECOND / 1000),
+            Some(5 * SECOND),
+            Some(40 * SECOND),
+        ][seed as usize / 3 % 4];
         let (sender, requests) = mpsc::channel();
         let hook = move |request: &Request| {
             sender.send(request.id).unwrap();
@@ -29,7 +34,9 @@ fn each_verdict_has_its_effect_whenever_it_comes() {
 
         let conversation = converse(&mut world, asked, served);
         let mut server = world.udp(REMOTE, served).unwrap();
-        let mut client = world.udp(Place::Guest, at(Addr::unspecified(Family::V4), 5000)).unwrap();
+        let mut client = world
+            .udp(Place::Guest, at(Addr::unspecified(Family::V4), 5000))
+            .unwrap();
         client.send(asked, b"first");
         let mut ids = Vec::new();
         world.run_until("both are asked about", SECOND, |_| {
@@ -43,7 +50,10 @@ fn each_verdict_has_its_effect_whenever_it_comes() {
             }
         }
         assert_eq!(conversation.finish(&mut world), is_allowed);
-        assert_eq!(world.runs_until(SECOND, |_| server.receive().is_some()), is_allowed);
+        assert_eq!(
+            world.runs_until(SECOND, |_| server.receive().is_some()),
+            is_allowed
+        );
         world.finish();
     });
 }

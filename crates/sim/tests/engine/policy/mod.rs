@@ -33,7 +33,9 @@ fn look_up(world: &mut World, name: &str) -> (Option<Addr>, bool) {
     view.resolvers = vec![Resolver::new(far(53).v4, 0)];
     world.engine().set_host(view);
     let mut resolver = world.udp(REMOTE, at(far(53).v4, 53)).unwrap();
-    let mut client = world.udp(Place::Guest, at(Addr::unspecified(Family::V4), 5300)).unwrap();
+    let mut client = world
+        .udp(Place::Guest, at(Addr::unspecified(Family::V4), 5300))
+        .unwrap();
     let mut query = b"id\x01\0\0\x01\0\0\0\0\0\0".to_vec();
     for label in name.split('.') {
         query.push(label.len() as u8);
@@ -62,7 +64,13 @@ fn look_up(world: &mut World, name: &str) -> (Option<Addr>, bool) {
 
 /// Writes `data` in pieces of any size, and returns what `to` reads until it has `expected`
 /// bytes or its stream is over.
-fn carry(world: &mut World, from: &mut dyn Stream, to: &mut dyn Stream, mut data: &[u8], expected: usize) -> Vec<u8> {
+fn carry(
+    world: &mut World,
+    from: &mut dyn Stream,
+    to: &mut dyn Stream,
+    mut data: &[u8],
+    expected: usize,
+) -> Vec<u8> {
     let mut arrived = Vec::new();
     let longest = world.choose(&[7, 300, 100_000]).max(data.len() / 50);
     world.run_until("the data arrives", Conversation::LONGEST, |world| {
@@ -83,7 +91,10 @@ fn carry(world: &mut World, from: &mut dyn Stream, to: &mut dyn Stream, mut data
 /// A request for `host`, whose body looks like a request for another.
 fn request(world: &mut World, host: &str) -> Vec<u8> {
     let body = "GET / HTTP/1.1\r\nHost: bad.test\r\n\r\n".repeat(world.choose(&[1, 30, 1500]));
-    let (head, len) = (format!("PUT /file HTTP/1.1\r\nHost: {host}\r\n"), body.len());
+    let (head, len) = (
+        format!("PUT /file HTTP/1.1\r\nHost: {host}\r\n"),
+        body.len(),
+    );
     match world.rng.u8(..3) {
         0 => format!("{head}\r\n"),
         1 => format!("{head}Content-Length: {len}\r\n\r\n{body}"),

@@ -25,7 +25,10 @@ fn a_tunnel_is_asked_for_by_name_and_then_carries_the_stream() {
         let (mut world, mut proxy) = world_with_proxy(seed);
         let (address, has_left) = look_up(&mut world, "good.test");
         assert!(!has_left);
-        let (mut client, start) = (world.connect(Place::Guest, at(address.unwrap(), 7000)), world.elapsed());
+        let (mut client, start) = (
+            world.connect(Place::Guest, at(address.unwrap(), 7000)),
+            world.elapsed(),
+        );
         let mut head = Vec::new();
         while !head.ends_with(b"\r\n\r\n") {
             head.extend(carry(&mut world, &mut *client, &mut *proxy, b"", 1));
@@ -33,7 +36,10 @@ fn a_tunnel_is_asked_for_by_name_and_then_carries_the_stream() {
         assert!(head.starts_with(b"CONNECT good.test:7000 "));
         assert!(world.elapsed() - start < 2 * SECOND);
         let reply = b"HTTP/1.1 200 OK\r\n\r\ngreeting";
-        assert_eq!(carry(&mut world, &mut *proxy, &mut *client, reply, 8), b"greeting");
+        assert_eq!(
+            carry(&mut world, &mut *proxy, &mut *client, reply, 8),
+            b"greeting"
+        );
         assert!(Conversation::new(&mut world, client, proxy).finish(&mut world));
         world.finish();
     });
@@ -48,9 +54,14 @@ fn plain_http_becomes_requests_for_the_proxy() {
         for _ in 0..2 {
             let sent = request(&mut world, "good.test");
             let expected = [b"PUT http://good.test", &sent[4..]].concat();
-            assert!(carry(&mut world, &mut *client, &mut *proxy, &sent, expected.len()) == expected);
+            assert!(
+                carry(&mut world, &mut *client, &mut *proxy, &sent, expected.len()) == expected
+            );
             let reply = b"HTTP/1.1 204 No Content\r\n\r\n";
-            assert_eq!(carry(&mut world, &mut *proxy, &mut *client, reply, reply.len()), reply);
+            assert_eq!(
+                carry(&mut world, &mut *proxy, &mut *client, reply, reply.len()),
+                reply
+            );
         }
         client.abort();
         proxy.abort();
