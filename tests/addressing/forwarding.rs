@@ -193,7 +193,7 @@ fn a_port_that_is_about_to_be_released_is_waited_for() {
     lab(|| {
         let old = (HOST.listen((HOST4, 8000)), HOST.udp((HOST4, 8000)));
         let exiting = background(move || {
-            pause(700);
+            outlast("the first attempts to bind", 700);
             drop(old);
         });
         assert_forwards(HOST4, 8000, &Guest::pasta("-t 8000 -u 8000"), (HOST4, 8000));
@@ -283,7 +283,7 @@ fn the_hosts_binding_sysctls_make_no_difference() {
 fn many_clients_of_one_udp_port_each_get_their_own_datagrams_in_order() {
     lab(|| {
         // The first clients' flows expire while the later ones come.
-        crate::process::exhaustion::set_udp_timeouts(2);
+        set_udp_timeouts(2);
         let guest = Guest::pasta("-c control -u 8000");
         let server = guest.udp((HOST4, 8000));
         // Half of them take the loopback bypass.
@@ -307,15 +307,9 @@ fn many_clients_of_one_udp_port_each_get_their_own_datagrams_in_order() {
             for (number, client) in (0..).zip(group) {
                 (0..3).for_each(|turn| assert_eq!(receive(client).0, [number, turn]));
             }
-            pause(400);
+            pace(400);
         }
-        assert!(
-            crate::control::pesto::status()["flows"]
-                .as_array()
-                .unwrap()
-                .len()
-                < clients.len()
-        );
+        assert!(status("control")["flows"].as_array().unwrap().len() < clients.len());
     });
 }
 
@@ -338,7 +332,7 @@ fn automatic_forwards_follow_services_both_ways_without_looping() {
         let all_bound = || ports.iter().all(|(net, port)| is_bound(net, *port));
         within(Duration::from_secs(5), "the ports are forwarded", all_bound);
         // Several scans, in which our own listeners must not pass for services.
-        pause(2500);
+        outlast("two scans", 2500);
         chat(&(REMOTE.connect((HOST4, 8000)).unwrap(), accept(&inner)));
         chat(&(guest.connect(("127.0.0.1", 8001)).unwrap(), accept(&outer)));
         round_trip(&REMOTE.udp_to((HOST4, 8002)), &inner_udp, 100);
@@ -388,7 +382,7 @@ fn a_port_that_auto_cannot_have_does_not_cost_the_guest_its_flows_again_and_agai
         eventually("a flow outlasts two scans", || {
             inner.send_to(b"question", (FAR4, 7000)).unwrap();
             let source = receive(&outer).1;
-            pause(2000);
+            outlast("two scans", 2000);
             outer.send_to(b"answer", source).unwrap();
             inner.recv(&mut [0])
         });

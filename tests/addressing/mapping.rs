@@ -74,8 +74,8 @@ fn the_host_never_appears_under_the_guests_own_address() {
         let seen = |host| HOST.pair(&guest, (host, 8000)).1.peer_addr().unwrap().ip();
         assert_eq!(seen(HOST4), GATEWAY4);
         let far = HOST.pair_via((HOST6, 8000), &guest, ("::", 8000)).1;
-        let stand_in: IpAddr = "2001:db8:1:0:9855:9aff:fe55:9a55".parse().unwrap();
-        assert_eq!(far.peer_addr().unwrap().ip(), stand_in);
+        let substitute: IpAddr = "2001:db8:1:0:9855:9aff:fe55:9a55".parse().unwrap();
+        assert_eq!(far.peer_addr().unwrap().ip(), substitute);
     });
 }
 

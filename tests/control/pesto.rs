@@ -4,7 +4,7 @@ use std::io::Write;
 use std::os::unix::net::UnixStream;
 
 use passt_testkit::*;
-use serde_json::{Value, json};
+use serde_json::json;
 
 on_links!(rules_change_while_flows_carry_on: tap Tap, stream Stream, vhost_user VhostUser);
 on_links!(the_status_lists_both_sides_of_each_flow: tap Tap, stream Stream);
@@ -12,10 +12,6 @@ on_links!(the_status_lists_both_sides_of_each_flow: tap Tap, stream Stream);
 /// Runs pesto on the socket of `-c control`.
 fn pesto(arguments: &str) -> Ran {
     as_user(&format!("pesto {arguments} control"))
-}
-
-pub(crate) fn status() -> Value {
-    serde_json::from_str(&pesto("--status --json").success()).expect("not JSON")
 }
 
 /// The listed rules, without their spaces.
@@ -48,7 +44,7 @@ fn rules_change_while_flows_carry_on(link: Link) {
     round_trip(&client, &server, 100);
 
     pesto("-D -u [::]/8001:81").success();
-    let flows = status()["flows"].to_string().to_lowercase();
+    let flows = status("control")["flows"].to_string().to_lowercase();
     assert!(flows.contains("tcp") && !flows.contains("udp"), "{flows}");
 
     // The same port, under a rule that conflicts with the old one.
@@ -161,12 +157,12 @@ fn a_refused_change_exits_1_and_changes_nothing() {
 fn the_status_follows_the_hosts_resolvers() {
     lab(|| {
         let _passt = Link::Stream.passt("-c control");
-        assert_eq!(status()["configuration"]["dns"], FAR4.to_string());
+        assert_eq!(status("control")["configuration"]["dns"], FAR4.to_string());
         sh("echo nameserver 203.0.113.9 >/etc/resolv.conf");
         eventually("it shows", || {
-            status()["configuration"]["dns"] == "203.0.113.9"
+            status("control")["configuration"]["dns"] == "203.0.113.9"
         });
-        assert_eq!(status()["configuration"]["dns_search"], "");
+        assert_eq!(status("control")["configuration"]["dns_search"], "");
     });
 }
 
@@ -207,9 +203,8 @@ fn the_status_lists_both_sides_of_each_flow(link: Link) {
             "bytes_from_guest": 77, "bytes_to_guest": 77,
         }),
     ];
-    // Long enough for delayed acknowledgements, and for the flows to have an age.
-    pause(1100);
-    let status = status();
+    outlast("delayed acknowledgements, and a flow's first second", 1100);
+    let status = status("control");
     for expected in &expected {
         let mut flows = status["flows"].as_array().unwrap().iter();
         let flow = flows
@@ -248,6 +243,6 @@ fn clients_that_stop_reading_or_never_speak_stall_nothing() {
         exchange(guest.pair(REMOTE, (FAR4, 7000)), MIB);
         round_trip(&guest.udp_to((FAR4, 7000)), &server, 100);
         guest.daemon.assert_idle();
-        assert!(status()["flows"].as_array().unwrap().len() > 2000);
+        assert!(status("control")["flows"].as_array().unwrap().len() > 2000);
     });
 }

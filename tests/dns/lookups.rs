@@ -5,8 +5,6 @@ use std::net::UdpSocket;
 
 use passt_testkit::*;
 
-use crate::process::exhaustion::limited;
-
 const FORWARDER: (&str, u16) = ("169.254.1.1", 53);
 const FORWARD: &str = "--dns-forward 169.254.1.1";
 const QUERY: &[u8] = b"\x12\x34\x01\0\0\x01\0\0\0\0\0\0\x03git\x04corp\0\0\x01\0\x01";

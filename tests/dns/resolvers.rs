@@ -199,7 +199,7 @@ fn a_slow_resolver_is_still_heard_when_the_others_fail(link: Link) {
         let client = Guest::start(link, FORWARD).udp_to((FORWARD_ADDRESSES[0], 53));
         client.send(&query).unwrap();
         let (_, asker) = receive(&slow);
-        pause(1000);
+        outlast("the wait for the first resolver", 1000);
         slow.send_to(b"answer", asker).unwrap();
         assert_eq!(receive(&client).0, b"answer");
     }
@@ -213,7 +213,10 @@ fn a_query_under_way_is_answered_although_its_resolver_was_replaced(link: Link) 
     let (_, asker) = receive(&old);
     Dns::serve(REMOTE, FAR6, SECOND);
     use_resolvers(&[&FAR6]);
-    pause(1000);
+    // The old resolver refuses TCP at once, where it would leave a datagram unanswered.
+    eventually("the change is seen", || {
+        guest.lookup_over_tcp(FORWARD_ADDRESSES[0])
+    });
     assert_follows(&guest, SECOND);
     old.send_to(b"answer", asker).unwrap();
     assert_eq!(receive(&client).0, b"answer");

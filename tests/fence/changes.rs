@@ -113,7 +113,7 @@ fn a_bad_rule_changes_nothing_and_a_doubtful_one_is_warned_of() {
 
 #[test]
 #[ignore = "needs root, for a lab"]
-fn a_name_in_an_opening_does_not_keep_open_an_address_that_it_never_had() {
+fn a_name_in_a_request_does_not_keep_open_an_address_that_it_never_had() {
     lab(|| {
         internet();
         let control = scratch("control");

@@ -112,8 +112,7 @@ fn rules_that_do_not_fit_are_refused_and_those_that_do_can_be_reloaded() {
             let names = (0..count).map(|number| format!("host-{number}.example.org\n"));
             fs::write(file, names.collect::<String>()).unwrap();
         }
-        let guest =
-            crate::process::exhaustion::limited(Link::Tap, 200, 32, "--threads 1 --deny @fits");
+        let guest = limited(Link::Tap, 200, 32, "--threads 1 --deny @fits");
         let ran = as_user("pasta --deny @large true");
         assert_eq!(ran.status, 1);
         assert_contains(&ran.stderr, &["large", "raise the limit"]);

@@ -3,12 +3,13 @@
 mod changes;
 mod defaults;
 mod names;
-mod openings;
 mod pressure;
 mod proxy;
+mod real_clients;
 mod recipes;
 mod record;
 mod rules;
+mod server_names;
 
 use std::fs;
 use std::io::{ErrorKind, Read, Write};
@@ -84,10 +85,6 @@ fn logged(path: &str, event: &str) -> Vec<Value> {
         .filter(|line| line.ends_with('\n'));
     let lines = whole.map(|line| serde_json::from_str::<Value>(line).unwrap());
     lines.filter(|line| line["event"] == event).collect()
-}
-
-fn status(socket: &str) -> Value {
-    serde_json::from_str(&as_user(&format!("pesto --status --json {socket}")).success()).unwrap()
 }
 
 fn framed(message: &[u8]) -> Vec<u8> {

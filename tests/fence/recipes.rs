@@ -26,9 +26,9 @@ curl -sS https://api.github.com/hello
 git clone -q https://github.com/tiny.git; cat tiny/hello
 python3 -m pip --isolated -q download --cert ca.pem --disable-pip-version-check --no-cache-dir tiny; ls *.whl
 curl -s https://example.org/hello || echo "lookup $?"
-curl -s --connect-to ::pypi.org: https://example.org/hello || echo "opening $?"
+curl -s --connect-to ::pypi.org: https://example.org/hello || echo "SNI $?"
 "#;
-const EXPECTED: &str = "hello\nhello\ntiny-1.0-py3-none-any.whl\nlookup 6\nopening 35\n";
+const EXPECTED: &str = "hello\nhello\ntiny-1.0-py3-none-any.whl\nlookup 6\nSNI 35\n";
 
 /// The first block of code after `heading`.
 fn recipe(heading: &str) -> &'static str {
@@ -112,7 +112,7 @@ fn bubblewrap_runs_ordinary_tools_and_passes_no_variable() {
 
 #[test]
 #[ignore = "needs root, for a lab"]
-fn the_opening_example() {
+fn the_first_example() {
     lab(|| {
         let (folder, commands) = (prepare(), recipe("# Sandboxing"));
         let script = "#!/bin/sh\ncurl -sS --cacert ca.pem https://example.org/hello\ncurl -s https://pypi.org || echo $?";
@@ -151,13 +151,13 @@ fn a_vm_in_qemu() {
         let script = r"get() { printf 'GET /hello HTTP/1.0\r\n\r\n' | socat -t 30 - OPENSSL:$1:443,verify=0,snihost=$2,pf=ip4; }
             nslookup -type=a github.com; get 198.51.100.1 github.com
             nslookup -type=a example.org || echo lookup denied
-            get 198.51.100.1 example.org || echo opening denied";
+            get 198.51.100.1 example.org || echo SNI denied";
         let vm = Qemu::start(
             &Qemu::network(Link::Stream, &format!("{folder}/vm.socket")),
             script,
         );
         let printed = vm.finish();
-        assert_contains(&printed, &["lookup denied", "opening denied"]);
+        assert_contains(&printed, &["lookup denied", "SNI denied"]);
         assert_eq!(printed.matches("200 OK").count(), 1, "{printed}");
     });
 }

@@ -247,7 +247,7 @@ fn denials_are_all_counted_but_few_are_logged() {
         for _ in 0..500 {
             container.connect((FAR4, 7000)).unwrap_err();
         }
-        let status = crate::control::pesto::status();
+        let status = status("control");
         let counters = status["counters"].as_object().unwrap();
         assert!(
             counters

@@ -108,7 +108,7 @@ fn a_socket_that_is_about_to_be_free_is_waited_for() {
             let arguments = format!("{option} {}", scratch("socket"));
             let mut old = daemon("passt", &arguments);
             let starting = background(move || daemon("passt", &arguments));
-            pause(300);
+            outlast("the first attempt to take the socket", 300);
             old.kill();
             assert!(starting.join().is_alive());
         }

@@ -4,8 +4,6 @@ use std::fs;
 
 use passt_testkit::*;
 
-use crate::process::startup::{assert_refused, await_pid};
-
 const NO_PORTS: &str = "-t none -u none -T none -U none";
 
 /// Binds the container's network namespace to a file, as Podman does.
@@ -85,7 +83,7 @@ fn the_status_of_a_command_is_ours() {
             as_user("env --ignore-signal=CHLD pasta -q sh -c 'exit 42'").status,
             42
         );
-        assert_refused(as_user("pasta -q no-such-program"), &["no-such-program"]);
+        as_user("pasta -q no-such-program").failure(&["no-such-program"]);
 
         let mut pasta = spawn_as_user("pasta -q sleep 100");
         running_sleep().signal(Signal::SIGKILL);
@@ -121,10 +119,7 @@ fn the_owner_of_a_network_namespace_is_found() {
 fn a_command_neither_runs_nor_waits_if_start_up_fails() {
     lab(|| {
         // This returns only once the held process has released its output too.
-        assert_refused(
-            as_user("pasta -q -I lo touch ran"),
-            &["\"lo\"", "--ns-ifname"],
-        );
+        as_user("pasta -q -I lo touch ran").failure(&["\"lo\"", "--ns-ifname"]);
         assert!(!fs::exists("ran").unwrap());
     });
 }
@@ -178,17 +173,11 @@ fn root_joins_a_namespace_by_name() {
 fn a_namespace_that_cannot_be_joined_is_named() {
     lab(|| {
         let container = Container::start();
-        assert_refused(as_user("pasta --netns missing"), &["/run/netns/missing"]);
-        assert_refused(as_user("pasta 999999"), &["999999"]);
-        assert_refused(as_user("pasta 1"), &["/proc/1/ns/net", "who owns it"]);
-        assert_refused(
-            try_sh("pasta --netns /etc/hosts"),
-            &["/etc/hosts", "not a namespace"],
-        );
-        assert_refused(
-            as_user(&format!("pasta --netns-only {}", container.holder.pid)),
-            &["--userns"],
-        );
+        as_user("pasta --netns missing").failure(&["/run/netns/missing"]);
+        as_user("pasta 999999").failure(&["999999"]);
+        as_user("pasta 1").failure(&["/proc/1/ns/net", "who owns it"]);
+        try_sh("pasta --netns /etc/hosts").failure(&["/etc/hosts", "not a namespace"]);
+        as_user(&format!("pasta --netns-only {}", container.holder.pid)).failure(&["--userns"]);
     });
 }
 
@@ -204,8 +193,8 @@ fn we_quit_with_the_process_and_free_our_ports() {
             let target = target.replace("PID", &container.holder.pid.to_string());
             let pid_file = scratch("pid");
             let mut pasta = spawn_as_user(&format!("pasta -fq -t 8000 -P {pid_file} {target}"));
-            await_pid(&pid_file);
-            pause(1200);
+            Process::await_pid_file(&pid_file);
+            outlast("a look at the namespace", 1200);
             assert!(HOST.listens_on(8000));
             container.holder.kill();
             assert_eq!(pasta.wait(), Some(0));
@@ -221,7 +210,9 @@ fn we_quit_with_the_file_among_many_others() {
         let mut pasta = daemon("pasta", &bind(&Container::start(), "net"));
         let churn = "touch $(seq -f net%g 2000); rm net?*";
         sh(churn);
-        pause(100);
+        eventually("it has read the events", || {
+            pasta.status("State").as_deref() != Some("R")
+        });
         assert!(pasta.is_alive());
         pasta.signal(Signal::SIGSTOP);
         sh(&format!("{churn}; umount net; rm net; {churn}"));
@@ -244,7 +235,7 @@ fn we_quit_with_the_file_when_inotify_is_exhausted() {
         ));
         assert_contains(&ran.stderr, &["looking every second"]);
         let mut pasta = Process::from_pid_file("pid");
-        pause(1200);
+        outlast("a look at the file", 1200);
         assert!(pasta.is_alive());
         sh("umount net; rm net");
         pasta.wait();
@@ -261,7 +252,7 @@ fn we_stay_without_the_file_if_asked() {
             &format!("--no-netns-quit {}", bind(&container, "net")),
         );
         sh("umount net; rm net");
-        pause(1200);
+        outlast("a look at the file", 1200);
         chat(&container.pair(REMOTE, (FAR4, 7000)));
     });
 }

@@ -5,8 +5,6 @@ use std::os::unix::fs::MetadataExt;
 
 use passt_testkit::*;
 
-use crate::process::startup::{assert_answers, assert_refused};
-
 const NO_CAPABILITIES: &str = "0000000000000000";
 const LOW_PORTS: &str = "0000000000000400";
 
@@ -69,7 +67,7 @@ fn every_thread_is_confined(link: Link) {
         }
     }
     let peek = as_user(&format!("cat {}", guest.daemon.proc("environ")));
-    assert_refused(peek, &["Permission denied"]);
+    peek.failure(&["Permission denied"]);
 }
 
 fn error_paths_stay_within_the_filter(link: Link) {
@@ -102,7 +100,13 @@ fn error_paths_stay_within_the_filter(link: Link) {
             "echo nonsense, and more of it | socat -u - UNIX:{}",
             guest.socket_path()
         ));
-        pause(100);
+        eventually("it has closed that connection", || {
+            sh(&format!(
+                "ss -Hx state connected src {}",
+                guest.socket_path()
+            ))
+            .is_empty()
+        });
         guest.connect_vmm();
     }
     exchange(guest.pair(REMOTE, (FAR6, 7000)), MIB);
@@ -125,7 +129,7 @@ fn root_opens_its_files_and_becomes_nobody() {
         assert_restricted(&passt, NO_CAPABILITIES);
         assert_eq!(fs::metadata("d/pcap").unwrap().uid(), 0);
         assert!(HOST.listens_on(80));
-        assert_answers(&Frames::connect("d/vm"));
+        Frames::connect("d/vm").assert_answers();
     });
 }
 
@@ -169,7 +173,7 @@ fn a_private_tun_node_serves_root_and_is_explained_to_others() {
         ));
         chat(&container.pair(REMOTE, (FAR4, 7000)));
         assert_restricted(&Process::from_pid_file("pid"), NO_CAPABILITIES);
-        assert_refused(as_user("pasta true"), &["/dev/net/tun", "0666"]);
+        as_user("pasta true").failure(&["/dev/net/tun", "0666"]);
     });
 }
 
@@ -178,10 +182,7 @@ fn a_private_tun_node_serves_root_and_is_explained_to_others() {
 fn a_limit_on_namespaces_is_named() {
     lab(|| {
         let script = "echo 0 >/proc/sys/user/max_user_namespaces; pasta true";
-        assert_refused(
-            as_user(&format!("unshare -r sh -c '{script}'")),
-            &["user.max_user_namespaces"],
-        );
+        as_user(&format!("unshare -r sh -c '{script}'")).failure(&["user.max_user_namespaces"]);
     });
 }
 
@@ -192,7 +193,7 @@ fn chroot_replaces_an_impossible_pivot_only_if_asked() {
         // pivot_root refuses a root whose parent mount is shared.
         sh("mkdir /run/root; mount --rbind / /run/root; mount --make-shared /run");
         let passt = "chroot /run/root passt -q -s /run/lab/vm -P /run/lab/pid";
-        assert_refused(try_sh(passt), &["--chroot-fallback"]);
+        try_sh(passt).failure(&["--chroot-fallback"]);
         assert!(!fs::exists("vm").unwrap());
         sh(&format!("{passt} --chroot-fallback"));
         assert_eq!(
@@ -202,7 +203,7 @@ fn chroot_replaces_an_impossible_pivot_only_if_asked() {
             )),
             ""
         );
-        assert_answers(&Frames::connect("vm"));
+        Frames::connect("vm").assert_answers();
     });
 }
 
@@ -238,7 +239,7 @@ fn losing_the_resolver_helper_costs_only_a_warning() {
         let (passt, link) = Frames::passt("");
         helper_of(&passt).unwrap().kill();
         eventually("it is noticed", || syslog().contains("follows resolv.conf"));
-        assert_answers(&link);
+        link.assert_answers();
         passt.assert_idle();
     });
 }

@@ -8,8 +8,6 @@ use std::time::Duration;
 
 use passt_testkit::*;
 
-use crate::control::pesto::status;
-
 on_links!(every_thread_carries_its_share: tap Tap, vhost_user VhostUser);
 on_links!(moved_connections_are_seen_steered_and_ended_as_any: tap Tap, vhost_user VhostUser);
 on_links!(all_peers_see_one_udp_port: tap Tap, vhost_user VhostUser);
@@ -77,7 +75,7 @@ fn moved_connections_are_seen_steered_and_ended_as_any(link: Link) {
     let guest = Guest::start(link, "--threads 3 -c control");
     let pairs = [7000, 7001, 7002, 7003].map(|port| guest.pair(REMOTE, (FAR4, port)));
     pairs.iter().for_each(warm_up);
-    let status = status();
+    let status = status("control");
     assert_eq!(status["counters"]["bytes_to_guest"], 8 * MIB);
     let flows = status["flows"].as_array().unwrap();
     assert_eq!(flows.len(), 4);

@@ -1,4 +1,4 @@
-//! What is particular to vhost-user, with the real kernel behind the stand-in VMM.
+//! What is particular to vhost-user, with the real kernel behind the mock VMM.
 
 use std::io::Write;
 

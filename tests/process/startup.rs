@@ -6,19 +6,6 @@ use std::os::unix::net::UnixStream;
 
 use passt_testkit::*;
 
-pub(crate) fn assert_answers(link: &Frames) {
-    link.assert_answers();
-}
-
-pub(crate) fn await_pid(path: &str) -> Process {
-    Process::await_pid_file(path)
-}
-
-#[track_caller]
-pub(crate) fn assert_refused(ran: Ran, facts: &[&str]) {
-    ran.failure(facts);
-}
-
 #[test]
 #[ignore = "needs root, for a lab"]
 fn everything_is_ready_when_the_launcher_exits() {

@@ -20,6 +20,11 @@ pub fn tools() -> PathBuf {
     peers().join("bin")
 }
 
+/// The files of the Debian packages that [`servers`](crate::servers) runs.
+pub fn servers() -> PathBuf {
+    folder().join("servers")
+}
+
 /// The kernel of the QEMU guest.
 pub fn kernel() -> PathBuf {
     folder().join("vmlinuz")

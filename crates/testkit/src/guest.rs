@@ -184,12 +184,12 @@ impl Guest {
         &self.socket
     }
 
-    /// The stand-in VMM, while it is connected.
+    /// The mock VMM, while it is connected.
     pub fn vmm(&mut self) -> &mut Vmm {
         self.vmm.as_mut().expect("no VMM is connected")
     }
 
-    /// Ends the stand-in VMM. The guest keeps its interface and its connections.
+    /// Ends the mock VMM. The guest keeps its interface and its connections.
     pub fn disconnect_vmm(&mut self) {
         *self.vmm = None;
     }
@@ -203,7 +203,7 @@ impl Guest {
         self.connect_vmm();
     }
 
-    /// Connects a new stand-in VMM to passt's socket.
+    /// Connects a new mock VMM to passt's socket.
     #[track_caller]
     pub fn connect_vmm(&mut self) {
         let start = || Vmm::start(self.link.driver(), self.socket.as_ref(), "eth0");

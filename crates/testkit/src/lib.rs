@@ -1,4 +1,4 @@
-//! Sealed networks and a stand-in VMM for tests and benchmarks.
+//! Sealed networks and a mock VMM for tests and benchmarks.
 //!
 //! A lab is a set of namespaces with two machines in it and no route out. It has its own
 //! `/run`, `/tmp`, `/dev` and `/etc`, which a test may change freely, an ordinary user, and
@@ -55,7 +55,9 @@ mod process;
 mod qemu;
 mod queues;
 mod second_host;
+pub mod servers;
 mod shell;
+mod site;
 mod transfer;
 pub mod vmm;
 mod wait;
@@ -83,8 +85,9 @@ pub use queues::{
 };
 pub use second_host::SecondHost;
 pub use shell::{
-    Ran, as_user, daemon, scratch, sh, shell, spawn, spawn_as_user, try_sh, user_shell,
+    Ran, as_user, daemon, scratch, sh, shell, spawn, spawn_as_user, status, try_sh, user_shell,
 };
+pub use site::Site;
 pub use transfer::*;
 pub use wait::{Attempt, Task, background, eventually, outlast, pace, pause, within};
 pub use wire::{Impairment, Wire};

@@ -100,6 +100,13 @@ fn threads_option(program: &str, arguments: &str) -> String {
     count.map_or(String::new(), |count| format!("--threads {count}"))
 }
 
+/// What `pesto --status --json` says of the daemon with this control socket.
+#[track_caller]
+pub fn status(socket: &str) -> serde_json::Value {
+    let printed = as_user(&format!("pesto --status --json {socket}")).success();
+    serde_json::from_str(&printed).expect("not JSON")
+}
+
 /// A new path in the scratch folder that ends in `name`.
 pub fn scratch(name: &str) -> String {
     static COUNT: AtomicUsize = AtomicUsize::new(0);

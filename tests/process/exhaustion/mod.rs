@@ -13,7 +13,6 @@ use std::os::unix::net::UnixStream;
 use std::time::Duration;
 
 use passt_testkit::*;
-pub(crate) use passt_testkit::{limited, set_udp_timeouts};
 use socket2::{SockRef, Socket, Type};
 
 type Pair = (TcpStream, TcpStream);
@@ -22,7 +21,7 @@ type Pair = (TcpStream, TcpStream);
 const SILENT: IpAddr = IpAddr::V4(Ipv4Addr::new(203, 0, 113, 1));
 
 fn counter(name: &str) -> u64 {
-    let status = crate::control::pesto::status();
+    let status = status("control");
     status["counters"][name].as_u64().expect("no such counter")
 }
 

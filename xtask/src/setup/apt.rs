@@ -1,6 +1,7 @@
 //! Debian's packages.
 
 use std::fs;
+use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
 
@@ -12,7 +13,33 @@ const KEYRING: &str = "/usr/share/keyrings/debian-archive-keyring.gpg";
 
 pub(super) fn install(packages: &[&str]) -> Result<()> {
     prepare(packages)?;
-    apt_get_install(packages)
+    apt_get("install", packages)
+}
+
+/// Puts the files of `packages` in `folder`, and installs only what they depend on.
+pub(super) fn unpack(packages: &[&str], folder: &Path) -> Result<()> {
+    prepare(packages)?;
+    // An interrupted run must not look finished.
+    let work = folder.with_extension("partial");
+    let _ = fs::remove_dir_all(&work);
+    fs::create_dir(&work)?;
+    command("apt-get -qq -o APT::Sandbox::User=root download")
+        .args(packages)
+        .current_dir(&work)
+        .run()?;
+    for archive in fs::read_dir(&work)?.collect::<Result<Vec<_>, _>>()? {
+        let archive = archive.path();
+        let needs = command("dpkg-deb --field")
+            .arg(&archive)
+            .arg("Depends")
+            .read()?;
+        apt_get("satisfy", &[needs.trim()])?;
+        command("dpkg-deb --extract")
+            .args([&archive, &work])
+            .run()?;
+        fs::remove_file(archive)?;
+    }
+    Ok(fs::rename(work, folder)?)
 }
 
 /// Takes `package` from the backports on Debian 12, and from the system's own release elsewhere.
@@ -21,7 +48,7 @@ pub(super) fn install_newest(package: &str) -> Result<()> {
     let on_debian_12 =
         fs::read_to_string("/etc/debian_version").is_ok_and(|version| version.starts_with("12."));
     if !on_debian_12 {
-        return apt_get_install(&[package]);
+        return apt_get("install", &[package]);
     }
     if mirror_of(BACKPORTS)?.is_none() {
         let mirror = mirror_of("bookworm")?.context("apt has no source for bookworm")?;
@@ -32,7 +59,7 @@ pub(super) fn install_newest(package: &str) -> Result<()> {
         )?;
         update();
     }
-    apt_get_install(&["--target-release", BACKPORTS, package])
+    apt_get("install", &["--target-release", BACKPORTS, package])
 }
 
 fn prepare(packages: &[&str]) -> Result<()> {
@@ -53,10 +80,11 @@ fn update() {
     }
 }
 
-fn apt_get_install(arguments: &[&str]) -> Result<()> {
-    let mut install = command("apt-get -qq install --yes --no-install-recommends");
+fn apt_get(action: &str, arguments: &[&str]) -> Result<()> {
+    let mut install = command("apt-get -qq --yes --no-install-recommends");
     // Reading its output keeps dpkg's chatter off the screen; errors still show.
     install
+        .arg(action)
         .args(arguments)
         .env("DEBIAN_FRONTEND", "noninteractive")
         .read()

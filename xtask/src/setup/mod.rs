@@ -47,6 +47,9 @@ const PROGRAMS: &[(&str, &str)] = &[
     ("traceroute", "traceroute"),
 ];
 
+/// These are only unpacked, since installing them would start them on the developer's machine.
+const SERVERS: &[&str] = &["openssh-server", "squid", "unbound"];
+
 /// The first QEMU that migrates the state of a vhost-user network back end.
 const QEMU_VERSION: u32 = 10;
 const IMAGES: &str = include_str!("images.sh");
@@ -57,16 +60,18 @@ pub(crate) enum Extra {
     Qemu,
     Podman,
     Upstream,
+    Servers,
 }
 
 impl Extra {
-    pub(crate) const ALL: [Self; 3] = [Self::Qemu, Self::Podman, Self::Upstream];
+    pub(crate) const ALL: [Self; 4] = [Self::Qemu, Self::Podman, Self::Upstream, Self::Servers];
 
     pub(crate) fn description(self) -> &'static str {
         match self {
             Self::Qemu => "QEMU 10 and its guest",
             Self::Podman => "Podman 5",
             Self::Upstream => "upstream passt",
+            Self::Servers => "OpenSSH, Squid and Unbound",
         }
     }
 
@@ -76,6 +81,7 @@ impl Extra {
             Self::Qemu => "qemu",
             Self::Podman => "podman",
             Self::Upstream => "upstream",
+            Self::Servers => "real_clients",
         }
     }
 
@@ -84,6 +90,7 @@ impl Extra {
             Self::Qemu => has_qemu() && is_built("vm"),
             Self::Podman => cache::tools().join("podman").exists() && is_built("container"),
             Self::Upstream => cache::tools().join("pasta").exists(),
+            Self::Servers => cache::servers().exists(),
         }
     }
 
@@ -92,6 +99,7 @@ impl Extra {
             Self::Qemu => install_qemu().and_then(|()| build_image("vm")),
             Self::Podman => install_peers().and_then(|()| build_image("container")),
             Self::Upstream => install_peers(),
+            Self::Servers => apt::unpack(SERVERS, &cache::servers()),
         }
     }
 }

@@ -1,4 +1,4 @@
-//! A stand-in VMM: it joins either of passt's links to a tap, so that this kernel is the guest.
+//! A mock VMM: it joins either of passt's links to a tap, so that this kernel is the guest.
 //!
 //! It knows nothing of the back end but what that offers, and passes the offloads that it
 //! gets on to the tap. One thread moves frames both ways, in batches.

@@ -1,4 +1,4 @@
-//! The name in a TLS or HTTP opening, on an address that serves many.
+//! The name in a ClientHello or an HTTP request, on an address that serves many.
 
 use super::*;
 
@@ -24,21 +24,21 @@ fn hello(host: &str) -> Vec<u8> {
     record
 }
 
-/// Sends `opening` in segments of `piece` bytes, and says whether all or none of it arrives.
+/// Sends `message` in segments of `piece` bytes, and says whether all or none of it arrives.
 #[track_caller]
-fn is_passed_on(guest: &Net, port: u16, opening: &[u8], piece: usize) -> bool {
+fn is_passed_on(guest: &Net, port: u16, message: &[u8], piece: usize) -> bool {
     let (mut near, mut far) = guest.pair(REMOTE, (FAR4, port));
     near.set_nodelay(true).unwrap();
-    let _ = opening
+    let _ = message
         .chunks(piece)
         .try_for_each(|piece| near.write_all(piece));
-    let mut got = vec![0; opening.len()];
+    let mut got = vec![0; message.len()];
     match far.peek(&mut got) {
         Ok(_) => {
             far.read_exact(&mut got).unwrap();
-            assert_same(&got, opening);
-            match opening.starts_with(b"GET ") {
-                true => exchange_bodies(&near, &far, opening, 300_000),
+            assert_same(&got, message);
+            match message.starts_with(b"GET ") {
+                true => exchange_bodies(&near, &far, message, 300_000),
                 false => exchange((near, far), 300_000),
             }
             true
@@ -58,10 +58,10 @@ fn only_an_allowed_name_is_passed_on(link: Link) {
     let guest = informed(link, &format!("--mtu 1280 {RULES}"));
     let padded = |host| request(&format!("{host}\r\nCookie: {}", "a".repeat(20_000)));
     for (host, expected) in [("good.test", true), ("bad.test", false)] {
-        for (port, opening) in [(443, hello(host)), (80, request(host))] {
+        for (port, message) in [(443, hello(host)), (80, request(host))] {
             for (port, piece) in [(port, usize::MAX), (port, 1), (8000, 3)] {
                 assert_eq!(
-                    is_passed_on(&guest, port, &opening, piece),
+                    is_passed_on(&guest, port, &message, piece),
                     expected,
                     "{host}:{port}"
                 );
@@ -82,11 +82,11 @@ fn only_the_web_ports_need_a_name() {
         let guest = informed(Link::Tap, RULES);
         let by_address = informed(Link::Tap, &format!("--allow {FAR4} {RULES}"));
         let address = FAR4.to_string();
-        for opening in [hello(&address), request(&address), b"\0\0\0\0".into()] {
-            assert!(!is_passed_on(&guest, 443, &opening, usize::MAX));
-            assert!(!is_passed_on(&guest, 80, &opening, usize::MAX));
-            assert!(is_passed_on(&guest, 8000, &opening, usize::MAX));
-            assert!(is_passed_on(&by_address, 443, &opening, usize::MAX));
+        for message in [hello(&address), request(&address), b"\0\0\0\0".into()] {
+            assert!(!is_passed_on(&guest, 443, &message, usize::MAX));
+            assert!(!is_passed_on(&guest, 80, &message, usize::MAX));
+            assert!(is_passed_on(&guest, 8000, &message, usize::MAX));
+            assert!(is_passed_on(&by_address, 443, &message, usize::MAX));
         }
         assert!(is_passed_on(&guest, 443, b"SSH-2.0-lab\r\n", usize::MAX));
     });
