@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use super::row::{Contender, Goal, Row};
+use super::row::{Contender, Row};
 
 /// An upload below this many Gb/s spends its time waiting for retransmission timeouts.
 const STALLED: f64 = 0.25;
@@ -42,9 +42,9 @@ impl Figures {
         })
     }
 
-    /// Whether we reach all `goals`, unless there are none or a figure is missing.
-    pub(super) fn meets(&self, row: &Row, goals: &[Goal]) -> Option<bool> {
-        let each = goals.iter().map(|goal| {
+    /// Whether we reach all goals, unless there are none or a figure is missing.
+    pub(super) fn meets(&self, row: &Row) -> Option<bool> {
+        let each = row.goals.iter().map(|goal| {
             let ours = goal
                 .versus
                 .map_or(self.median(Contender::Ours), |versus| self.ratio(versus))?;
@@ -62,16 +62,15 @@ impl Figures {
     }
 
     fn verdict(&self, row: &Row) -> &'static str {
-        match (self.meets(row, &row.must), self.meets(row, &row.aim)) {
-            (Some(true), Some(true)) => "aim met",
-            (Some(true), _) => "met",
-            (Some(false), _) => "SHORT",
-            (None, _) => "",
+        match self.meets(row) {
+            Some(true) => "met",
+            Some(false) => "SHORT",
+            None => "",
         }
     }
 
     /// A median with the lowest and highest run: `12.3 (11.9–12.4)`.
-    fn cell(&self, contender: Contender) -> Option<String> {
+    pub(super) fn cell(&self, contender: Contender) -> Option<String> {
         let runs = self.0.get(&contender)?;
         let [low, median, high] = [0, 50, 100].map(|rank| rounded(percentile(runs, rank)));
         Some(if low == high {
@@ -153,29 +152,22 @@ mod tests {
 
     #[test]
     fn every_goal_of_a_row_counts() {
-        let udp = |ours, released| {
+        let upload = |ours, released| {
             verdict(
-                "udp-up",
+                "up-large",
                 &[(Ours, ours), (Upstream, 1.0), (Released, released)],
             )
         };
-        assert_eq!(udp(2.0, 2.0), "aim met");
-        assert_eq!(udp(1.6, 1.7), "met");
-        assert_eq!(udp(1.6, 2.0), "SHORT");
-        assert_eq!(udp(1.4, 1.0), "SHORT");
-        assert_eq!(verdict("udp-up", &[(Ours, 2.0), (Upstream, 1.0)]), "");
+        assert_eq!(upload(1.6, 1.7), "met");
+        assert_eq!(upload(1.6, 2.0), "SHORT");
+        assert_eq!(upload(1.1, 1.0), "SHORT");
+        assert_eq!(verdict("up-large", &[(Ours, 2.0), (Upstream, 1.0)]), "");
     }
 
     #[test]
     fn less_memory_is_better() {
-        assert_eq!(
-            verdict("memory-idle", &[(Ours, 3.2), (Released, 3.0)]),
-            "met"
-        );
-        assert_eq!(
-            verdict("memory-idle", &[(Ours, 3.5), (Released, 3.0)]),
-            "SHORT"
-        );
+        assert_eq!(verdict("memory", &[(Ours, 3.2), (Released, 3.0)]), "met");
+        assert_eq!(verdict("memory", &[(Ours, 3.5), (Released, 3.0)]), "SHORT");
     }
 
     #[test]

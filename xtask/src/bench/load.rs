@@ -16,7 +16,7 @@ use super::row::Direction;
 
 pub(super) const IPERF_PORT: u16 = 5201;
 const ECHO_PORT: u16 = 7000;
-const QUIET_PORT: u16 = 7001;
+const STREAM_PORT: u16 = 7001;
 const MESSAGE_LEN: usize = 64;
 
 /// An iperf3 server.
@@ -95,15 +95,19 @@ fn number(json: &Value, pointer: &str) -> Result<f64> {
     number.with_context(|| format!("iperf3 gave no {pointer}: it must be version 3.11 or later"))
 }
 
-pub(super) fn tcp_round_trips(route: &Route, length: Duration) -> io::Result<Vec<f64>> {
+pub(super) fn round_trips(route: &Route, length: Duration) -> io::Result<Vec<f64>> {
     let client = echo_connection(route)?;
     repeat(length, Duration::ZERO, || ask(&client))
 }
 
 /// With a pause after each, so that good spells do not outweigh bad ones by their number.
-pub(super) fn paced_round_trips(route: &Route, length: Duration) -> io::Result<Vec<f64>> {
+pub(super) fn paced_round_trips(
+    route: &Route,
+    length: Duration,
+    pause: Duration,
+) -> io::Result<Vec<f64>> {
     let client = echo_connection(route)?;
-    repeat(length, Duration::from_millis(1), || ask(&client))
+    repeat(length, pause, || ask(&client))
 }
 
 fn echo_connection(route: &Route) -> io::Result<TcpStream> {
@@ -112,23 +116,6 @@ fn echo_connection(route: &Route) -> io::Result<TcpStream> {
     server.set_nodelay(true)?;
     thread::spawn(move || while answer(&server).is_ok() {});
     Ok(client)
-}
-
-pub(super) fn udp_round_trips(route: &Route, length: Duration) -> io::Result<Vec<f64>> {
-    let server = route.server.udp((route.address, ECHO_PORT));
-    let client = route.client.udp_to((route.address, ECHO_PORT));
-    let mut message = [0; MESSAGE_LEN];
-    thread::spawn(move || {
-        while let Ok((_, client)) = server.recv_from(&mut message)
-            && server.send_to(&message, client).is_ok()
-        {}
-    });
-    repeat(length, Duration::ZERO, || {
-        client
-            .send(&message)
-            .and_then(|_| client.recv(&mut message))
-            .map(drop)
-    })
 }
 
 /// One after the other, each with one round trip. The server closes first, so ports last.
@@ -144,22 +131,18 @@ pub(super) fn connections(route: &Route, length: Duration) -> io::Result<Vec<f64
     })
 }
 
-/// Opens connections that have each carried one round trip.
-pub(super) fn quiet_flows(route: &Route, count: usize) -> Vec<(TcpStream, TcpStream)> {
-    if count == 0 {
-        return Vec::new();
-    }
-    let listener = route.server.listen((route.address, QUIET_PORT));
-    let open = |_| {
-        let client = route
-            .client
-            .connect((route.address, QUIET_PORT))
-            .expect("cannot connect");
-        let ends = (client, accept(&listener));
-        passt_testkit::chat(&ends);
-        ends
-    };
-    (0..count).map(open).collect()
+/// Starts a download of 32 KiB each millisecond, which ends with the process.
+pub(super) fn start_paced_download(route: &Route) {
+    let (mut client, mut server) = route
+        .client
+        .pair(&route.server, (route.address, STREAM_PORT));
+    let (piece, mut room) = (vec![0; 32 << 10], vec![0; 1 << 20]);
+    thread::spawn(move || {
+        while server.write_all(&piece).is_ok() {
+            thread::sleep(Duration::from_millis(1));
+        }
+    });
+    thread::spawn(move || while let Ok(1..) = client.read(&mut room) {});
 }
 
 fn ask(mut stream: &TcpStream) -> io::Result<()> {

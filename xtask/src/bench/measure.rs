@@ -8,14 +8,14 @@ use std::{fs, thread};
 
 use anyhow::{Context, Result};
 use passt_testkit::{
-    Container, Dns, FAR4, GATEWAY4, Guest, HOST, Impairment, Link, MIB, Net, Process, Qemu, REMOTE,
-    USER, eventually, impair_uplink, move_into_lab, pause, spawn_as_user, without_peek_offset,
+    Container, Dns, FAR4, Guest, HOST, Impairment, Link, MIB, Net, Process, Qemu, REMOTE, USER,
+    eventually, impair_uplink, move_into_lab, outlast, spawn_as_user,
 };
 
 use super::figures::percentile;
 use super::light;
 use super::load::{self, IPERF_PORT, Iperf, Report};
-use super::row::{Contender, Direction, Path, Setting, Work};
+use super::row::{Congestion, Contender, Direction, Path, Setting, Work};
 use super::rows;
 use crate::run::{Run, command};
 
@@ -23,6 +23,9 @@ use crate::run::{Run, command};
 const GRACE: Duration = Duration::from_secs(45);
 const LOOPBACK: IpAddr = IpAddr::V4(std::net::Ipv4Addr::LOCALHOST);
 const STARTS: usize = 21;
+const CONGESTION: &str = "net.ipv4.tcp_congestion_control";
+const REQUEST_PAUSE: Duration = Duration::from_millis(1);
+const OCCASIONAL_PAUSE: Duration = Duration::from_millis(250);
 
 #[derive(clap::Args)]
 pub(crate) struct Measurement {
@@ -45,6 +48,9 @@ impl Measurement {
             .unwrap_or(row.setting);
         let length = Duration::from_secs(self.seconds);
         move_into_lab(&self.binaries, length + GRACE);
+        for machine in [HOST, REMOTE] {
+            machine.sysctl(CONGESTION, setting.congestion.name());
+        }
         if setting.large_send_buffers {
             HOST.sysctl(
                 "net.ipv4.tcp_wmem",
@@ -60,14 +66,10 @@ impl Measurement {
             (Work::StartUp, _) => start_up()?,
             (Work::Efficiency(way, options), Path::Qemu(link)) => under_qemu(
                 link,
-                setting.mtu,
+                setting,
                 &Iperf::serve(REMOTE, FAR4).command(way, options, length),
             )?,
-            (work, _) => {
-                let route = Route::lay(self.contender, setting);
-                let _quiet = load::quiet_flows(&route, setting.quiet_flows);
-                run(work, &route, length)?
-            }
+            (work, _) => run(work, &Route::lay(self.contender, setting), length)?,
         };
         println!("{figure}");
         Ok(())
@@ -75,6 +77,7 @@ impl Measurement {
 }
 
 /// Where the client and the server are, with the contender running between them.
+#[derive(Clone)]
 pub(super) struct Route {
     pub(super) client: Net,
     pub(super) server: Net,
@@ -90,12 +93,7 @@ fn start_guest(link: Link, options: &str, setting: Setting) -> Net {
     if setting.fenced {
         options += " --allow '*.lab.test' --deny any --flow-log flows.json";
     }
-    let start = || Net::clone(&Guest::start(link, &options));
-    let guest = if setting.peek_offset {
-        start()
-    } else {
-        without_peek_offset(start)
-    };
+    let guest = Net::clone(&Guest::start(link, &options));
     if setting.fenced {
         // The answer is what opens the server's address.
         Dns::serve(REMOTE, FAR4, &FAR4.to_string());
@@ -106,10 +104,14 @@ fn start_guest(link: Link, options: &str, setting: Setting) -> Net {
 
 impl Route {
     fn lay(contender: Contender, setting: Setting) -> Self {
-        let guest = |link, options: &str| match contender {
-            Contender::Native => HOST.clone(),
-            Contender::Slirp4netns => slirp4netns(setting.mtu),
-            _ => start_guest(link, options, setting),
+        let guest = |link, options: &str| {
+            let guest = match contender {
+                Contender::Native => HOST.clone(),
+                Contender::Slirp4netns => slirp4netns(setting.mtu),
+                _ => start_guest(link, options, setting),
+            };
+            pin_congestion(&guest, setting.congestion);
+            guest
         };
         let (client, server, address) = match setting.path {
             Path::Splice(Direction::Up) => (
@@ -141,17 +143,15 @@ impl Route {
         let command = Iperf::serve(&self.server, self.address).command(way, options, length);
         Report::parse(&self.client.try_sh(&command).stdout)
     }
+}
 
-    /// By route, since a namespace's default can only be one that the whole machine allows.
-    fn use_congestion_control(&self, name: &str) {
-        HOST.ip(&format!(
-            "route change default via {GATEWAY4} congctl {name}"
-        ));
-        for net in [&self.client, &self.server] {
-            net.ip(&format!(
-                "route change local {LOOPBACK} dev lo congctl {name}"
-            ));
-        }
+/// A new namespace has the machine's default, whatever the lab's host has. What the
+/// translator has put in its place stays: that is part of what is measured.
+fn pin_congestion(guest: &Net, congestion: Congestion) {
+    let default = |net: &Net| net.sh(&format!("sysctl -n {CONGESTION}"));
+    let is_untouched = guest.sh(&format!("unshare --net sysctl -n {CONGESTION}")) == default(guest);
+    if is_untouched {
+        guest.sysctl(CONGESTION, congestion.name());
     }
 }
 
@@ -164,27 +164,27 @@ fn run(work: Work, route: &Route, length: Duration) -> Result<f64> {
             report.gigabits()? / (cpu_time() - before).as_secs_f64()
         }
         Work::Light(way, flows) => light::rate(route, way, flows, length)?,
-        Work::Steadiness(control) => {
-            route.use_congestion_control(control);
-            let seconds = route
-                .iperf(Direction::Up, &format!("--congestion {control}"), length)?
-                .seconds()?;
+        Work::Steadiness => {
+            let seconds = route.iperf(Direction::Up, "", length)?.seconds()?;
             percentile(&seconds, 0) / percentile(&seconds, 50)
         }
-        Work::TcpRoundTrips => thousands_a_second(&load::tcp_round_trips(route, length)?),
-        Work::UdpRoundTrips => thousands_a_second(&load::udp_round_trips(route, length)?),
+        Work::RoundTrips => thousands_a_second(&load::round_trips(route, length)?),
         Work::Connections => thousands_a_second(&load::connections(route, length)?),
-        Work::LatencyUnderLoad(rank) => percentile(&latency_under_load(route, length)?, rank) * 1e6,
-        Work::StartUp => start_up()?,
-        Work::IdleCpu => {
-            // Upstream's first scan for ports comes within two seconds.
-            pause(2000);
-            let before = cpu_time();
-            thread::sleep(length);
-            (cpu_time() - before).div_duration_f64(length) * 1e6
+        Work::RequestBesideDownload(rank) => {
+            percentile(&requests_beside_download(route, length)?, rank) * 1e6
         }
+        Work::DownloadBesideRequests => download_beside_requests(route, length)?,
+        Work::OccasionalRequest => {
+            load::start_paced_download(route);
+            // Longer than other runs, for there are only four requests in a second.
+            percentile(
+                &load::paced_round_trips(route, 3 * length, OCCASIONAL_PAUSE)?,
+                50,
+            ) * 1e6
+        }
+        Work::StartUp => start_up()?,
         Work::Memory => {
-            pause(300);
+            outlast("the work of starting up", 300);
             translator().iter().map(Process::resident).sum::<usize>() as f64 / MIB as f64
         }
     })
@@ -194,20 +194,33 @@ fn thousands_a_second(seconds: &[f64]) -> f64 {
     seconds.len() as f64 / seconds.iter().sum::<f64>() / 1e3
 }
 
-fn latency_under_load(route: &Route, length: Duration) -> Result<Vec<f64>> {
+fn requests_beside_download(route: &Route, length: Duration) -> Result<Vec<f64>> {
     let iperf = Iperf::serve(&route.server, route.address);
     let bulk = route
         .client
         .spawn(&iperf.command(Direction::Down, "", length + GRACE));
-    pause(300);
-    let seconds = load::paced_round_trips(route, length)?;
+    outlast("the download's slow start", 300);
+    let seconds = load::paced_round_trips(route, length, REQUEST_PAUSE)?;
     anyhow::ensure!(bulk.is_alive(), "the download ended early");
     Ok(seconds)
 }
 
-fn under_qemu(link: Link, mtu: u16, iperf: &str) -> Result<f64> {
-    let (_, socket) = link.passt(&format!("--mtu {mtu}"));
-    let vm = Qemu::start(&Qemu::network(link, &socket), iperf);
+fn download_beside_requests(route: &Route, length: Duration) -> Result<f64> {
+    let same_route = route.clone();
+    let requests =
+        thread::spawn(move || load::paced_round_trips(&same_route, length + GRACE, REQUEST_PAUSE));
+    let report = route.iperf(Direction::Down, "", length)?;
+    anyhow::ensure!(!requests.is_finished(), "the requests ended early");
+    report.rate()
+}
+
+fn under_qemu(link: Link, setting: Setting, iperf: &str) -> Result<f64> {
+    let (_, socket) = link.passt(&format!("--mtu {}", setting.mtu));
+    let script = format!(
+        "sysctl -qw {CONGESTION}={} && {iperf}",
+        setting.congestion.name()
+    );
+    let vm = Qemu::start(&Qemu::network(link, &socket), &script);
     vm.wait_for("JOB-START");
     let before = cpu_time();
     let report = Report::parse(&vm.finish())?;

@@ -12,11 +12,11 @@ mod measure;
 mod page;
 mod row;
 mod rows;
+mod upstream;
 
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
-use passt_testkit::cache;
 
 use self::figures::Figures;
 pub(crate) use self::measure::Measurement;
@@ -25,7 +25,9 @@ use crate::released::Release;
 use crate::run::{self, Run, cargo};
 use crate::setup;
 
-const ROUNDS: usize = 3;
+const ROUNDS: usize = 5;
+/// A VM takes many seconds to boot.
+const ROUNDS_UNDER_QEMU: usize = 3;
 
 #[derive(clap::Args)]
 pub(crate) struct Options {
@@ -37,10 +39,10 @@ pub(crate) struct Options {
     /// Run the long rows, which look for a collapse, instead of the others
     #[arg(long)]
     long: bool,
-    /// How often each contender runs [default: 3, or 1 for the long rows and under QEMU]
+    /// How often each contender runs [default: 5, under QEMU 3, and 1 with --long]
     #[arg(long, short, value_parser = clap::value_parser!(u16).range(1..))]
     rounds: Option<u16>,
-    /// How long each run lasts [default: 2, or 50 with --long]
+    /// How long each run lasts [default: 1, or 50 with --long]
     #[arg(long, short, value_parser = clap::value_parser!(u64).range(1..=600))]
     seconds: Option<u64>,
     /// Who runs, separated by commas [default: all]
@@ -52,15 +54,13 @@ pub(crate) struct Options {
     /// Take the latest release's binaries from here instead of building them
     #[arg(long, value_name = "FOLDER")]
     released: Option<PathBuf>,
-    /// Take upstream's binaries from here instead of conda-forge
+    /// Take upstream's binaries from here instead of Debian unstable
     #[arg(long, value_name = "FOLDER")]
     upstream: Option<PathBuf>,
     /// The Cargo profile for our binaries and the load generators
     #[arg(long, default_value = "release")]
     profile: String,
-    /// Run only the rows that docs/performance.md shows
-    #[arg(long)]
-    published: bool,
+
     /// Replace the table and the chart in docs/performance.md, which show one whole run
     #[arg(long, conflicts_with_all = ["filters", "long"])]
     write: bool,
@@ -70,9 +70,7 @@ impl Options {
     fn selects(&self, row: &Row) -> bool {
         let anchored = format!("^{}$", row.name);
         let named = self.filters.iter().any(|filter| anchored.contains(filter));
-        (row.is_published || !self.published)
-            && row.is_long() == self.long
-            && (named || self.filters.is_empty())
+        row.is_long() == self.long && (named || self.filters.is_empty())
     }
 
     fn contenders_of(&self, row: &Row) -> Vec<Contender> {
@@ -82,12 +80,16 @@ impl Options {
     }
 
     fn rounds_of(&self, row: &Row) -> usize {
-        self.rounds
-            .map_or(if row.is_slow() { 1 } else { ROUNDS }, usize::from)
+        let default = match row.setting.path {
+            _ if row.is_long() => 1,
+            row::Path::Qemu(_) => ROUNDS_UNDER_QEMU,
+            _ => ROUNDS,
+        };
+        self.rounds.map_or(default, usize::from)
     }
 
     fn seconds(&self) -> u64 {
-        self.seconds.unwrap_or(if self.long { 50 } else { 2 })
+        self.seconds.unwrap_or(if self.long { 50 } else { 1 })
     }
 }
 
@@ -117,7 +119,7 @@ pub(crate) fn run(options: &Options) -> Result<()> {
     for row in rows {
         let figures = bench.run_row(&row);
         println!("{}", figures.summary(&row));
-        if figures.meets(&row, &row.must) == Some(false) {
+        if figures.meets(&row) == Some(false) {
             short.push(row.name.clone());
         }
         results.push((row, figures));
@@ -160,12 +162,17 @@ impl<'a> Bench<'a> {
             None if runs.contains(&Contender::Released) => latest.build(&options.profile)?,
             folder => folder.clone().unwrap_or_default(),
         };
+        let upstream = match &options.upstream {
+            None if runs.contains(&Contender::Upstream) => upstream::fetch(options.write)?,
+            folder => folder.clone().unwrap_or_default(),
+        };
         let bench = Self {
             released,
+            upstream,
             options,
             worker: built.join("examples/xtask"),
             ours: options.ours.clone().unwrap_or(built),
-            upstream: options.upstream.clone().unwrap_or_else(cache::tools),
+
             runs: runs.len(),
             done: 0,
             our_failures: 0,
@@ -263,15 +270,13 @@ impl<'a> Bench<'a> {
         } else {
             "without"
         };
-        let rounds = self
-            .options
-            .rounds
-            .map_or(format!("{ROUNDS} (under QEMU, 1)"), |rounds| {
-                rounds.to_string()
-            });
+        let rounds = self.options.rounds.map_or(
+            format!("{ROUNDS} (under QEMU, {ROUNDS_UNDER_QEMU})"),
+            |rounds| rounds.to_string(),
+        );
         format!(
             "{cores} cores of {model}, Linux {kernel}. Upstream is `{version}`, {avx2} its AVX2 variant.\n\
-             Each figure is the median of {rounds} runs of {} s.",
+             Each figure is the median of {rounds} runs of {} s, with the lowest and the highest.",
             self.options.seconds()
         )
     }

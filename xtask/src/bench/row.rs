@@ -55,15 +55,17 @@ pub(super) enum Work {
     Efficiency(Direction, &'static str),
     /// What this many flows carry when their ends copy nothing.
     Light(Direction, usize),
-    /// The slowest second of an upload as a share of the median, under this congestion control.
-    Steadiness(&'static str),
-    TcpRoundTrips,
-    UdpRoundTrips,
+    /// The slowest second of an upload as a share of the median.
+    Steadiness,
+    RoundTrips,
     Connections,
-    /// This percentile of a paced round trip beside a download.
-    LatencyUnderLoad(u8),
+    /// This percentile of a round trip each millisecond, beside a download at full rate.
+    RequestBesideDownload(u8),
+    /// The rate of that download.
+    DownloadBesideRequests,
+    /// The median of a round trip each 250 ms, beside a download of 32 KiB each millisecond.
+    OccasionalRequest,
     StartUp,
-    IdleCpu,
     Memory,
 }
 
@@ -78,18 +80,33 @@ pub(super) enum Path {
     Splice(Direction),
 }
 
+/// The default congestion control of every namespace and guest in a run.
+#[derive(Clone, Copy)]
+pub(super) enum Congestion {
+    Reno,
+    Bbr,
+}
+
+impl Congestion {
+    pub(super) fn name(self) -> &'static str {
+        match self {
+            Self::Reno => "reno",
+            Self::Bbr => "bbr",
+        }
+    }
+}
+
 /// The conditions of a run.
 #[derive(Clone, Copy)]
 pub(super) struct Setting {
     pub(super) path: Path,
+    pub(super) congestion: Congestion,
     pub(super) mtu: u16,
     pub(super) threads: usize,
     /// Only a name is allowed, and flows are logged.
     pub(super) fenced: bool,
     pub(super) large_send_buffers: bool,
     pub(super) round_trip_ms: u64,
-    pub(super) quiet_flows: usize,
-    pub(super) peek_offset: bool,
 }
 
 /// A bound on our figure: as a multiple of another contender's, or in the row's unit.
@@ -120,10 +137,7 @@ pub(super) struct Row {
     pub(super) setting: Setting,
     pub(super) control: Option<Setting>,
     rivals: &'static [Contender],
-    pub(super) must: Vec<Goal>,
-    pub(super) aim: Vec<Goal>,
-    /// Whether docs/performance.md shows it.
-    pub(super) is_published: bool,
+    pub(super) goals: Vec<Goal>,
 }
 
 impl Row {
@@ -141,9 +155,7 @@ impl Row {
             setting,
             control: None,
             rivals: &[Released, Upstream],
-            must: vec![],
-            aim: vec![],
-            is_published: false,
+            goals: vec![],
         }
     }
 
@@ -158,33 +170,18 @@ impl Row {
         }
     }
 
-    pub(super) fn must(mut self, goal: Goal) -> Self {
-        self.must.push(goal);
+    pub(super) fn goal(mut self, goal: Goal) -> Self {
+        self.goals.push(goal);
         self
     }
 
-    pub(super) fn aim(mut self, goal: Goal) -> Self {
-        self.aim.push(goal);
-        self
-    }
-
-    pub(super) fn target(self, must: f64, aim: f64, versus: Contender) -> Self {
-        self.must(times(must, versus)).aim(times(aim, versus))
-    }
-
-    pub(super) fn published(mut self) -> Self {
-        self.is_published = true;
-        self
-    }
-
-    /// Adds that we may not fall more than a tenth behind the release, unless more is asked.
+    /// Adds that we may not fall more than a tenth behind the release.
     pub(super) fn keeping_up_with_release(self) -> Self {
-        let has_goal = self.must.iter().any(|goal| goal.versus == Some(Released));
-        if has_goal || !self.rivals.contains(&Released) {
+        if !self.rivals.contains(&Released) {
             return self;
         }
         let bound = if self.less_is_better() { 1.11 } else { 0.9 };
-        self.must(times(bound, Released))
+        self.goal(times(bound, Released))
     }
 
     pub(super) fn is_tcp_upload(&self) -> bool {
@@ -205,48 +202,39 @@ impl Row {
     }
 
     pub(super) fn is_long(&self) -> bool {
-        matches!(self.work, Work::Steadiness(_))
-    }
-
-    /// Whether a run takes many seconds, if only to boot.
-    pub(super) fn is_slow(&self) -> bool {
-        self.is_long() || matches!(self.setting.path, Path::Qemu(_))
+        matches!(self.work, Work::Steadiness)
     }
 
     pub(super) fn less_is_better(&self) -> bool {
         matches!(
             self.work,
-            Work::LatencyUnderLoad(_) | Work::StartUp | Work::IdleCpu | Work::Memory
+            Work::RequestBesideDownload(_) | Work::OccasionalRequest | Work::StartUp | Work::Memory
         )
     }
 
     pub(super) fn unit(&self) -> &'static str {
         match self.work {
-            Work::Rate(..) | Work::Light(..) => "Gb/s",
+            Work::Rate(..) | Work::Light(..) | Work::DownloadBesideRequests => "Gb/s",
             Work::Efficiency(..) => "Gb per CPU-second",
-            Work::Steadiness(_) => "of the median",
-            Work::TcpRoundTrips | Work::UdpRoundTrips | Work::Connections => "thousand/s",
-            Work::LatencyUnderLoad(_) => "µs",
+            Work::Steadiness => "of the median",
+            Work::RoundTrips | Work::Connections => "thousand/s",
+            Work::RequestBesideDownload(_) | Work::OccasionalRequest => "µs",
             Work::StartUp => "ms",
-            Work::IdleCpu => "µs/s",
+
             Work::Memory => "MiB",
         }
     }
 
-    /// Such as `≥ 0.5 × native (aim: ≥ 0.8 × native)`.
+    /// Such as `≥ 0.5 × native, ≥ 0.9 × released`.
     pub(super) fn targets(&self) -> String {
         let sign = if self.less_is_better() { '≤' } else { '≥' };
-        let [must, aim] = [&self.must, &self.aim].map(|goals| {
-            let each = goals.iter().map(|&Goal { bound, versus }| match versus {
+        let each = self
+            .goals
+            .iter()
+            .map(|&Goal { bound, versus }| match versus {
                 Some(contender) => format!("{sign} {bound} × {contender}"),
                 None => format!("{sign} {bound} {}", self.unit()),
             });
-            each.collect::<Vec<_>>().join(", ")
-        });
-        if aim.is_empty() {
-            must
-        } else {
-            format!("{must} (aim: {aim})")
-        }
+        each.collect::<Vec<_>>().join(", ")
     }
 }
