@@ -111,6 +111,7 @@ pub(crate) fn set_up_network(
         setup.copy_routes = !chosen.no_copy_routes;
 
         namespace.configure(&tap, plan, setup)?;
+        thread.run(stop_pacing)?;
     }
     Ok(Some((link, tap)))
 }
@@ -127,4 +128,16 @@ fn advise(error: io::Error) -> String {
         _ => return error.to_string(),
     };
     format!("{error}. {advice}")
+}
+
+/// Makes Reno the default of the calling thread's network namespace, if that is BBR.
+///
+/// The way to us has no bottleneck, so pacing on it only costs. The real path keeps the host's
+/// choice, and a program keeps its own. A route's `congctl` would overrule the program.
+fn stop_pacing() {
+    const SETTING: &str = "/proc/sys/net/ipv4/tcp_congestion_control";
+    if std::fs::read_to_string(SETTING).is_ok_and(|name| name.starts_with("bbr")) {
+        // Where /proc/sys is read-only, that only costs speed.
+        let _ = std::fs::write(SETTING, "reno");
+    }
 }
