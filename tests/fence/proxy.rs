@@ -151,7 +151,7 @@ fn rules_come_first_and_the_host_needs_no_resolver() {
         let connecting = background(move || client.connect((synthetic, 8000)).unwrap());
         let (mut proxy, mut head) = (accept(&listener), [0; 100]);
         let len = proxy.read(&mut head).unwrap();
-        assert!(head[..len].starts_with(b"CONNECT good.test:8000  "));
+        assert!(head[..len].starts_with(b"CONNECT good.test:8000 "));
         proxy.write_all(b"HTTP/1.1 200 OK\r\n").unwrap();
         assert_silent(&proxy);
         assert!(!connecting.is_finished());

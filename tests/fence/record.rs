@@ -41,11 +41,15 @@ fn every_event_has_a_line(link: Link) {
     });
 
     let (allow, deny, keys) = ("allow tcp:good.test:80", "deny any", ["name", "rule"]);
-    let lookups = json!([["good.test", allow], ["bad.test", deny], [null, null]]);
+    let lookups = json!([
+        ["good.test", allow],
+        ["bad.test", deny],
+        ["a___.test", deny]
+    ]);
     assert_eq!(picked(&path, "lookup", ":53", &keys), lookups);
     assert_eq!(
         picked(&path, "deny", ":53", &keys),
-        json!([["bad.test", deny], [null, null]])
+        json!([["bad.test", deny], ["a___.test", deny]])
     );
     assert_eq!(
         picked(&path, "open", ":80", &keys),

@@ -13,7 +13,11 @@ type Ends = (TcpStream, TcpStream);
 
 /// Transfers both ways that nobody reads yet, so that every queue on the way is full.
 pub(crate) fn fill_queues((near, far): &Ends) -> [Transfer; 2] {
-    [(near, far), (far, near)].map(|(source, sink)| Transfer::start(source, sink, 24 * MIB))
+    [(near, far), (far, near)].map(|(source, sink)| {
+        let transfer = Transfer::start(source, sink, 24 * MIB);
+        await_stall(source, sink);
+        transfer
+    })
 }
 
 #[test]
@@ -26,7 +30,7 @@ fn connections_move_with_full_queues() {
             all.push(REMOTE.pair_via((host, 8080), &vm.guest, (host, 8080)));
         }
         let transfers: Vec<_> = all.iter().flat_map(fill_queues).collect();
-        pause(1500);
+
         vm.run();
         transfers.into_iter().for_each(Transfer::finish);
         vm.assert_no_resets();
@@ -66,7 +70,7 @@ fn timestamps_go_on_from_where_they_were() {
         let all: Vec<_> = (0..16)
             .map(|index| vm.connect(FAR[index % 2], 7000))
             .collect();
-        pause(500);
+        outlast("many ticks of the timestamp clock", 500);
         vm.run();
         all.iter().for_each(chat);
         for machine in [REMOTE, &vm.guest] {
@@ -93,8 +97,12 @@ fn connections_move_in_full_flight_while_packets_still_reach_the_source() {
         });
         drop(vm.transfer_state());
 
+        let resent = || REMOTE.counter("TcpRetransSegs");
+        let before = resent();
         vm.guest.vmm().resume();
-        pause(500);
+        eventually("the peer sends to the source again", || {
+            resent() > before + 1
+        });
         assert!(vm.guest.daemon.is_alive(), "--one-off ended the source");
         vm.second.take_addresses();
         IS_OVER.store(true, Relaxed);
@@ -125,14 +133,22 @@ fn half_closed_connections_move() {
             let ends = Rc::new(vm.connect(far, port));
             for (len, inward) in lengths.iter().zip([false, true]) {
                 let ends = ends.clone();
-                let start = move |len| match inward {
-                    true => Transfer::start(&ends.1, &ends.0, len),
-                    false => Transfer::start(&ends.0, &ends.1, len),
+                let start = move |len| {
+                    let (source, sink) = match inward {
+                        true => (&ends.1, &ends.0),
+                        false => (&ends.0, &ends.1),
+                    };
+                    let transfer = Transfer::start(source, sink, len);
+                    match len {
+                        0 => assert_eq!(sink.peek(&mut [0]).unwrap(), 0),
+                        _ => await_stall(source, sink),
+                    }
+                    transfer
                 };
                 streams.push((len.map(&start), start));
             }
         }
-        pause(1000);
+
         vm.run();
         for (started, start) in streams {
             started.unwrap_or_else(|| start(MIB)).finish();
@@ -146,6 +162,8 @@ fn half_closed_connections_move() {
 fn what_the_peer_has_yet_to_take_of_a_closed_connection_moves() {
     lab(|| {
         let mut vm = Move::prepare("");
+        REMOTE.sysctl("net.ipv4.tcp_rmem", "4096 8192 8192");
+        HOST.sysctl("net.ipv4.tcp_wmem", "4096 1048576 1048576");
         let data = noise(300_000);
         let ends = FAR.map(|far| vm.connect(far, 7000));
         for (near, far) in &ends {
@@ -179,7 +197,16 @@ fn data_in_flight_moves_whether_or_not_it_has_arrived() {
         let transfers = all.each_ref().map(|[short, long]| {
             [(short, 3000), (long, MIB)].map(|((near, far), len)| Transfer::start(near, far, len))
         });
-        pause(300);
+        eventually(
+            "the host has sent on each, and the short ones' FINs",
+            || {
+                let unacknowledged =
+                    |line: &&str| line.split_whitespace().nth(2).is_some_and(|len| len != "0");
+                let sockets = HOST.sh("ss -Htn");
+                sockets.lines().filter(unacknowledged).count() == 4
+                    && sockets.matches("FIN-WAIT-1").count() >= 2
+            },
+        );
         drop(vm.transfer_state());
         vm.second.take_addresses();
         REMOTE.sh("nft delete table inet loss");
@@ -203,7 +230,7 @@ fn queued_data_that_the_targets_socket_refuses_is_held() {
         let transfers: Vec<_> = lengths
             .map(|((near, far), len)| Transfer::start(near, far, len))
             .collect();
-        pause(500);
+        all.iter().for_each(|(near, far)| await_stall(near, far));
         vm.run();
         transfers.into_iter().for_each(Transfer::finish);
     });
@@ -252,7 +279,6 @@ fn a_guest_can_move_on_and_a_thousand_connections_with_it() {
         let (_, socket) = Link::VhostUser.passt("");
         start_repair_helper(&socket);
         start_repair_helper(&vm.target_socket);
-        pause(300);
         drop(
             vm.guest
                 .vmm()
@@ -329,10 +355,8 @@ fn assert_survives_cancelling(mut vm: Move) {
     let all = FAR.map(|far| vm.connect(far, 7000));
     let inbound = REMOTE.pair_via((HOST4, 8080), &vm.guest, (HOST4, 8080));
     let transfers: Vec<_> = all.iter().flat_map(fill_queues).collect();
-    pause(500);
     let source = vm.transfer_state();
-    // Long enough for the peer to probe the closed windows.
-    pause(700);
+    outlast("the peer's timer for probing closed windows", 700);
     vm.guest.vmm().stop().back_end = source;
     vm.guest.vmm().resume();
     transfers.into_iter().for_each(Transfer::finish);
@@ -373,7 +397,6 @@ fn without_lingering_the_target_can_be_on_the_same_host() {
         let state = card.back_end.save().unwrap();
         // This arrives while neither passt has the connection.
         (&ends.1).write_all(b"early").unwrap();
-        pause(100);
         let target = BackEnd::connect(&socket).unwrap();
         target.load(&state).unwrap();
         card.back_end = target;

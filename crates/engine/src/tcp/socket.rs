@@ -86,6 +86,20 @@ impl PeerSocket {
         self.first_to_close
     }
 
+    /// Ends our stream to the peer.
+    pub(super) fn shut_down(&mut self) -> io::Result<()> {
+        self.first_to_close = Some(match self.peer_closed {
+            true => Closer::Peer,
+            false => Closer::Guest,
+        });
+        if !self.peer_closed {
+            allow_reuse(&*self.socket);
+        }
+        // The stream is whole, so the kernel may deliver it even if we are killed.
+        self.socket.finish_on_close();
+        self.socket.shutdown()
+    }
+
     /// The socket was shut down before it came to us, as in a migration.
     pub(super) fn note_shut_down(&mut self) {
         self.first_to_close = Some(Closer::Peer);
@@ -278,17 +292,7 @@ impl HostSocket for Peer<'_> {
     }
 
     fn shutdown(&mut self) -> io::Result<()> {
-        let inner = &mut *self.inner;
-        inner.first_to_close = Some(match inner.peer_closed {
-            true => Closer::Peer,
-            false => Closer::Guest,
-        });
-        if !inner.peer_closed {
-            allow_reuse(&*inner.socket);
-        }
-        // The stream is whole, so the kernel may deliver it even if we are killed.
-        inner.socket.finish_on_close();
-        inner.socket.shutdown()
+        self.inner.shut_down()
     }
 
     fn unacknowledged(&mut self) -> usize {

@@ -33,6 +33,10 @@ impl Relay {
         if self.is_delivering() || self.socket.has_failed() || self.unacknowledged() == 0 {
             return None;
         }
+        // Otherwise closing the socket ends the stream, and the peer must not wait for that.
+        if self.socket.first_to_close().is_none() {
+            self.socket.shut_down().ok()?;
+        }
         let (next_look, until) = (now + DELIVERY_INTERVAL, now + DELIVERY_TIMEOUT);
         self.waiting = Some(Box::new(Waiting::Delivery { next_look, until }));
         Some(next_look)

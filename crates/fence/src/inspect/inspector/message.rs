@@ -241,6 +241,8 @@ impl Inspector {
                     || matches!(self.peer, Peer::HiddenProxy(_)),
                 drops_upgrade,
             };
+            // Growing by doubling could take more memory than the head was granted.
+            self.output.reserve(self.held.len());
             rewrite.write(&self.held, &request, &mut self.output);
             self.drop_held();
         } else {

@@ -296,9 +296,7 @@ impl Inspector {
     pub fn memory(&self) -> usize {
         let state = match &self.state {
             State::Message(reader) => reader.memory(),
-            State::Judging(judging) => {
-                size_of::<Judging>() + judging.claims.capacity() * size_of::<Claim>()
-            }
+            // A few names are not counted, so that a head which fits can always be judged.
             _ => 0,
         };
         state + self.held.capacity() + self.output.capacity()
