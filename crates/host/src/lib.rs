@@ -61,6 +61,7 @@ mod route;
 mod routing;
 mod survey;
 mod sysctl;
+mod vm_tap;
 
 pub use error::Error;
 pub use interface::Interface;
@@ -74,3 +75,4 @@ pub use resolv::{
     Follower, HostsFile, Nameserver, ResolvConf, ResolvWatch, Stop, Updates, follow_resolv_conf,
 };
 pub use sysctl::{UdpTimeouts, ephemeral_ports, udp_timeouts};
+pub use vm_tap::{VM_UPLINK, create_vm_tap};

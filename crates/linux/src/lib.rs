@@ -52,4 +52,4 @@ pub use poll::{Event, Interest, Poller, Watcher, has_hung_up};
 pub use repair::{Fin, TcpImage};
 pub use rights::{MAX_FDS, recv_with_fds};
 pub use socket::{ACCEPT_RETRY, Socket, SocketKind};
-pub use tun::{open_tap, open_tap_queue, set_tap_offloads};
+pub use tun::{create_persistent_tap, open_tap, open_tap_queue, set_tap_offloads};

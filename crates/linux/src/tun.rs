@@ -19,6 +19,23 @@ pub fn open_tap_queue(name: &str, header_len: usize) -> io::Result<File> {
     open(name, header_len, libc::IFF_MULTI_QUEUE)
 }
 
+/// Creates the tap `name` for another process of our user to open. It lasts as its namespace does.
+pub fn create_persistent_tap(name: &str) -> io::Result<()> {
+    /// What a new tap has, and a VMM that sets none expects.
+    const DEFAULT_HEADER_LEN: usize = 10;
+    // The kernel would choose a name.
+    if name.is_empty() || name.contains('%') {
+        return Err(Errno::EINVAL.into());
+    }
+    let tap = open(name, DEFAULT_HEADER_LEN, libc::IFF_TUN_EXCL)?;
+    let owner = libc::c_ulong::from(nix::unistd::geteuid().as_raw());
+    for (request, value) in [(libc::TUNSETOWNER, owner), (libc::TUNSETPERSIST, 1)] {
+        // SAFETY: both requests take their argument by value.
+        Errno::result(unsafe { libc::ioctl(tap.as_raw_fd(), request, value) })?;
+    }
+    Ok(())
+}
+
 fn open(name: &str, header_len: usize, flags: libc::c_int) -> io::Result<File> {
     // SAFETY: all zeros is a valid `ifreq`.
     let mut request: libc::ifreq = unsafe { std::mem::zeroed() };

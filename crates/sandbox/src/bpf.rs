@@ -5,17 +5,18 @@
 //! seccompiler makes take 0.7 ms, an eighth of pasta's start-up.
 
 use std::collections::BTreeMap;
+use std::io;
 use std::mem::offset_of;
-use std::{env, io};
 
 use libc::{
     BPF_ABS, BPF_JEQ, BPF_JGE, BPF_JMP, BPF_JSET, BPF_LD, BPF_RET, BPF_W, SECCOMP_RET_ALLOW,
-    SECCOMP_RET_ERRNO, SECCOMP_RET_KILL_PROCESS, SECCOMP_RET_USER_NOTIF, seccomp_data,
+    SECCOMP_RET_ERRNO, SECCOMP_RET_KILL_PROCESS, SECCOMP_RET_USER_NOTIF, seccomp_data, sock_filter,
 };
-use seccompiler::{BpfProgram, sock_filter};
 
 use crate::Profile;
-use crate::syscalls::{Arguments, Call};
+use crate::syscalls::{AUDIT_ARCH, Arguments, Call};
+
+type BpfProgram = Vec<sock_filter>;
 
 const REFUSE: u32 = SECCOMP_RET_ERRNO | libc::EACCES as u32;
 
@@ -24,8 +25,8 @@ pub(crate) fn compile(profile: Profile) -> io::Result<BpfProgram> {
     let mut program = Program::default();
     let [kill, refuse, allow] = [SECCOMP_RET_KILL_PROCESS, REFUSE, SECCOMP_RET_ALLOW]
         .map(|verdict| program.statement(BPF_RET, verdict));
-    let refused = profile.refused().map(|call| (*call, refuse));
-    let allowed = profile.allowed().map(|call| (*call, allow));
+    let refused = profile.refused().map(|call| (call, refuse));
+    let allowed = profile.allowed().map(|call| (call, allow));
 
     program.finish(refused.chain(allowed), kill)
 }
@@ -36,17 +37,6 @@ pub(crate) fn compile_supervised(calls: impl Iterator<Item = Call>) -> io::Resul
     let [allow, notify] = [SECCOMP_RET_ALLOW, SECCOMP_RET_USER_NOTIF]
         .map(|verdict| program.statement(BPF_RET, verdict));
     program.finish(calls.map(|call| (call, notify)), allow)
-}
-
-/// `AUDIT_ARCH_*`: the ELF machine, with the flags for 64 bits and little-endian.
-fn audit_arch() -> io::Result<u32> {
-    let machine = match env::consts::ARCH {
-        "x86_64" => libc::EM_X86_64,
-        "aarch64" => libc::EM_AARCH64,
-        "riscv64" => libc::EM_RISCV,
-        other => return Err(io::Error::other(format!("there is none for {other}"))),
-    };
-    Ok(0xc000_0000 | u32::from(machine))
 }
 
 /// An instruction's place, counted from the end.
@@ -75,7 +65,7 @@ impl Program {
         ranges.dedup_by_key(|(_, target)| *target);
         self.search(&ranges)?;
         let native = self.load(offset_of!(seccomp_data, nr));
-        self.jump(BPF_JEQ, audit_arch()?, native, other)?;
+        self.jump(BPF_JEQ, AUDIT_ARCH, native, other)?;
         self.load(offset_of!(seccomp_data, arch));
         Ok(self.0.into_iter().rev().collect())
     }
@@ -118,7 +108,9 @@ impl Program {
                 index
             }
         };
-        Ok(self.load(offset_of!(seccomp_data, args) + size_of::<u64>() * usize::from(index)))
+        let argument = offset_of!(seccomp_data, args) + size_of::<u64>() * usize::from(index);
+        let low_half = if cfg!(target_endian = "big") { 4 } else { 0 };
+        Ok(self.load(argument + low_half))
     }
 
     /// Goes to the target of the range that holds the loaded number.
@@ -136,7 +128,7 @@ impl Program {
 mod tests {
     use super::*;
 
-    const PROFILES: [Profile; 8] = [
+    const PROFILES: [Profile; 9] = [
         Profile::Passt,
         Profile::VhostUser,
         Profile::Pasta,
@@ -145,6 +137,7 @@ mod tests {
         Profile::MovingFollower,
         Profile::Init,
         Profile::Binder,
+        Profile::Broker,
     ];
     /// The x32 ABI has the architecture of x86-64, and this bit in its numbers.
     const X32: u32 = 1 << 30;
@@ -152,7 +145,10 @@ mod tests {
     /// Runs a filter as the kernel would. The high half of every argument is all ones.
     fn run(filter: &[sock_filter], arch: u32, number: u32, args: [u32; 6]) -> u32 {
         let mut data = vec![number, arch, 0, 0];
-        data.extend(args.into_iter().flat_map(|low| [low, u32::MAX]));
+        for low in args {
+            let bytes = (u64::MAX << 32 | u64::from(low)).to_ne_bytes();
+            data.extend(bytes.as_chunks().0.iter().copied().map(u32::from_ne_bytes));
+        }
         let (mut next, mut loaded) = (0, 0);
         loop {
             let sock_filter { code, jt, jf, k } = filter[next];
@@ -170,8 +166,8 @@ mod tests {
     }
 
     fn listed(profile: Profile, number: u32, args: [u32; 6]) -> u32 {
-        let is_it = |call: &&Call| call.number == number.into();
-        let is_met = |call: &Call| match call.arguments {
+        let is_it = |call: &Call| call.number as u32 == number;
+        let is_met = |call: Call| match call.arguments {
             Arguments::Any => true,
             Arguments::OneOf { index, values } => values.contains(&args[usize::from(index)]),
             Arguments::Without { index, bits } => args[usize::from(index)] & bits == 0,
@@ -200,7 +196,7 @@ mod tests {
 
     #[test]
     fn a_filter_says_what_its_lists_say() {
-        let arch = audit_arch().unwrap();
+        let arch = AUDIT_ARCH;
         for profile in PROFILES {
             let filter = compile(profile).unwrap();
             let verify = |number, args| {

@@ -11,11 +11,12 @@ use nix::unistd::{ForkResult, chdir, setsid};
 use crate::descriptors::{close_all_but, open_null, release_standard_streams};
 use crate::error::{Context, Result};
 use crate::process::{exit_now, fork_alone};
-use crate::{Keep, Pid, Profile, drop_capabilities, restrict};
+use crate::{Keep, Pid, Profile, drop_capabilities, landlock, restrict};
 
 /// Runs `body` in a child process called `name`, under `profile`. The caller must have one thread.
 ///
-/// The child keeps only `descriptors` and the capabilities in `keep`. It exits with the status
+/// The child keeps only `descriptors`, the capabilities in `keep` and, where the kernel has
+/// Landlock, the files that its profile needs. It exits with the status
 /// that `body` returns, which it should do once its parent has gone. If it cannot be confined,
 /// it exits with status 1 without running `body`.
 ///
@@ -34,6 +35,7 @@ pub unsafe fn fork_helper(
     }
     // SAFETY: the caller vouches for `body`, and this function never returns in the child.
     let confined = (unsafe { leave_parent(name, descriptors) }.context("cannot detach the helper"))
+        .and_then(|()| landlock::isolate(profile.files()).context("cannot apply Landlock"))
         .and_then(|()| drop_capabilities(keep))
         .and_then(|()| restrict(profile));
     exit_now(confined.map_or(1, |()| body().into()))

@@ -8,13 +8,14 @@
 //! 1. [`close_descriptors`] that were inherited, before any is opened.
 //! 2. [`Identity::assume`] another user, keeping capabilities for the moment.
 //! 3. Get the right to make namespaces: [`Namespaces::join_user`] or
-//!    [`become_namespace_admin`].
-//! 4. Start other processes: a command's [`Init`], the daemon ([`daemonise`]), a
+//!    [`Sandbox::become_namespace_admin`].
+//! 4. Start other processes: a command's [`Init`], the daemon ([`Sandbox::daemonise`]), a
 //!    helper ([`fork_helper`]). These refuse to run once there is a second thread.
-//! 5. [`detach`] from the caller's mount, IPC and UTS namespaces.
+//! 5. [`Sandbox::detach`] from the caller's mount, IPC and UTS namespaces.
 //! 6. Start a [`NamespaceThread`], the thread that works in the guest's network namespace.
-//! 7. [`empty_root`], [`drop_capabilities`], and [`restrict`] system calls.
+//! 7. [`Sandbox::remove_files`], [`drop_capabilities`], and [`restrict`] system calls.
 //!
+//! Where namespaces are refused, passt does without them, at another [`Level`].
 //! A command under rules also gets a [`Confinement`], which closes the ways around those.
 //!
 //! An [`Error`] names the step that failed and, where the system forbade it, the
@@ -41,6 +42,8 @@ mod heap;
 mod helper;
 mod identity;
 mod init;
+mod landlock;
+mod level;
 mod mounts;
 mod namespace_thread;
 mod namespaces;
@@ -61,7 +64,8 @@ pub use identity::{
     Identity, Keep, can_bind_low_ports, drop_capabilities, give_up_low_ports, is_namespace_admin,
     is_real_root,
 };
-pub use init::{Init, Launch};
+pub use init::{Init, Launch, LaunchOptions};
+pub use level::{Level, Sandbox};
 pub use namespace_thread::NamespaceThread;
 pub use namespaces::{Namespaces, become_namespace_admin, detach, join_user_namespace};
 pub use pid::Pid;

@@ -21,7 +21,7 @@ use crate::error::{Context, Policed, Result};
 /// The status of any Rust program that has panicked.
 const PANICKED: i32 = 101;
 
-/// Which of the two processes [`daemonise`] has returned in.
+/// Which of the two processes [`daemonise`](crate::Sandbox::daemonise) has returned in.
 #[derive(Debug)]
 pub enum Role {
     /// The process that the caller started.
@@ -35,6 +35,10 @@ pub enum Role {
 /// It shares the standard streams, so that it can report a failure, until it is ready.
 pub fn daemonise() -> Result<Role> {
     unshare(CloneFlags::CLONE_NEWPID).policed_context("cannot create a PID namespace")?;
+    fork_daemon()
+}
+
+pub(crate) fn fork_daemon() -> Result<Role> {
     let start = || -> io::Result<Role> {
         let (listening, telling) = io::pipe()?;
         Ok(match fork_alone()? {
@@ -118,9 +122,14 @@ pub(crate) fn fork_into(flags: CloneFlags) -> nix::Result<Option<Pid>> {
     // SAFETY: the default action runs no code of ours.
     unsafe { signal(Signal::SIGCHLD, SigHandler::SigDfl) }?;
     let flags = (flags.bits() | libc::SIGCHLD) as libc::c_ulong;
+    // s390x takes the stack first.
+    let [first, second] = match cfg!(target_arch = "s390x") {
+        true => [0, flags],
+        false => [flags, 0],
+    };
     // SAFETY: without a new stack this is a fork, and there is no other thread
     // whose locks the child could inherit.
-    let pid = Errno::result(unsafe { libc::syscall(libc::SYS_clone, flags, 0usize, 0, 0, 0) })?;
+    let pid = Errno::result(unsafe { libc::syscall(libc::SYS_clone, first, second, 0, 0, 0) })?;
     Ok((pid != 0).then_some(Pid(pid as libc::pid_t)))
 }
 

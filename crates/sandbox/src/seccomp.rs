@@ -2,6 +2,8 @@
 
 use std::io;
 
+use libc::{c_long, c_ulong, sock_filter};
+use nix::errno::Errno;
 use nix::sys::prctl;
 
 use crate::error::{Context, Policed, Result};
@@ -15,11 +17,26 @@ use crate::{Profile, bpf};
 pub fn restrict(profile: Profile) -> Result<()> {
     prctl::set_dumpable(false).context("cannot forbid tracing")?;
     let step = "cannot install the seccomp filter";
-    seccompiler::apply_filter_all_threads(&bpf::compile(profile).context(step)?)
-        .map_err(|error| match error {
-            seccompiler::Error::Prctl(cause) | seccompiler::Error::Seccomp(cause) => cause,
-            other => io::Error::other(other),
-        })
+    let filter = bpf::compile(profile).context(step)?;
+    let install_for_all_threads = || -> io::Result<()> {
+        prctl::set_no_new_privs()?;
+        match install(&filter, libc::SECCOMP_FILTER_FLAG_TSYNC)? {
+            0 => Ok(()),
+            thread => Err(io::Error::other(format!("thread {thread} has another"))),
+        }
+    };
+    install_for_all_threads()
         .policed_context(step)
         .map_err(|error| error.advise(&[libc::EINVAL], "The kernel needs CONFIG_SECCOMP_FILTER"))
+}
+
+/// What the result means depends on `flags`: see `seccomp(2)`.
+pub(crate) fn install(filter: &[sock_filter], flags: c_ulong) -> nix::Result<c_long> {
+    let program = libc::sock_fprog {
+        len: filter.len() as u16,
+        filter: filter.as_ptr().cast_mut(),
+    };
+    let mode = libc::SECCOMP_SET_MODE_FILTER;
+    // SAFETY: the kernel only reads the program, which outlives the call.
+    Errno::result(unsafe { libc::syscall(libc::SYS_seccomp, mode, flags, &program) })
 }

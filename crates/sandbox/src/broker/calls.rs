@@ -45,9 +45,9 @@ const MOUNTS: &[Signature] = &[
 ];
 
 const MOVES: &[Signature] = &[
-    #[cfg(target_arch = "x86_64")]
+    #[cfg(legacy_calls)]
     (libc::SYS_rename, &[Text, Text]),
-    #[cfg(target_arch = "x86_64")]
+    #[cfg(legacy_calls)]
     (libc::SYS_link, &[Text, Text]),
     #[cfg(not(target_arch = "riscv64"))]
     (libc::SYS_renameat, &[Descriptor, Text, Descriptor, Text]),
@@ -70,6 +70,11 @@ pub(super) fn supervised() -> impl Iterator<Item = syscalls::Call> {
             libc::SYS_fsconfig => one_of(number, 1, &[FSCONFIG_CMD_RECONFIGURE]),
             _ => any(number),
         })
+}
+
+/// What the broker's own filter must allow for them.
+pub(crate) fn made() -> impl Iterator<Item = syscalls::Call> {
+    MOUNTS.iter().chain(MOVES).map(|(number, _)| any(*number))
 }
 
 pub(super) fn moves_a_file(number: c_long) -> bool {
@@ -152,7 +157,7 @@ impl Call {
         for (value, argument) in values.iter_mut().zip(&self.arguments) {
             *value = match argument {
                 Argument::Number(number) => *number as c_long,
-                Argument::Descriptor(fd) => (*fd).into(),
+                Argument::Descriptor(fd) => *fd as c_long,
                 Argument::Text(text) => text.as_ptr() as c_long,
             };
         }

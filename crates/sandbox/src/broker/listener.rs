@@ -9,7 +9,7 @@ use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 use nix::unistd::Pid;
 
 use super::calls;
-use crate::bpf;
+use crate::{bpf, seccomp};
 
 nix::ioctl_readwrite!(receive, b'!', 0, libc::seccomp_notif);
 nix::ioctl_readwrite!(send, b'!', 1, libc::seccomp_notif_resp);
@@ -43,18 +43,12 @@ pub(super) enum Reply {
 impl Listener {
     /// Filters the calling thread.
     pub(super) fn install() -> io::Result<Self> {
-        let mut filter = bpf::compile_supervised(calls::supervised())?;
-        let program = libc::sock_fprog {
-            len: filter.len() as u16,
-            filter: filter.as_mut_ptr().cast(),
-        };
+        let filter = bpf::compile_supervised(calls::supervised())?;
         // A call that a signal had interrupted would be made twice.
         let flags = libc::SECCOMP_FILTER_FLAG_NEW_LISTENER
             | libc::SECCOMP_FILTER_FLAG_WAIT_KILLABLE_RECV
             | libc::SECCOMP_FILTER_FLAG_SPEC_ALLOW;
-        let mode = libc::SECCOMP_SET_MODE_FILTER;
-        // SAFETY: the program outlives the call, and both `sock_filter` types are the kernel's.
-        let fd = Errno::result(unsafe { libc::syscall(libc::SYS_seccomp, mode, flags, &program) })?;
+        let fd = seccomp::install(&filter, flags)?;
         // SAFETY: the descriptor is new, and ours alone.
         let listener = unsafe { OwnedFd::from_raw_fd(fd as RawFd) };
         // SAFETY: this takes no pointer.
@@ -84,7 +78,7 @@ impl Listener {
             return Ok(Some(Request {
                 id: notification.id,
                 thread: Pid::from_raw(notification.pid.cast_signed()),
-                number: notification.data.nr.into(),
+                number: notification.data.nr as c_long,
                 arguments: notification.data.args,
             }));
         }

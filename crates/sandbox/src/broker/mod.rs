@@ -12,15 +12,15 @@ mod caller;
 mod calls;
 mod listener;
 
-use std::fs::{self, Metadata};
-use std::io::{self, IoSlice, IoSliceMut};
-use std::os::fd::{AsFd, AsRawFd, FromRawFd, OwnedFd};
-use std::os::unix::fs::MetadataExt;
+use std::ffi::CString;
+use std::io::{self, IoSlice};
+use std::mem;
+use std::os::fd::{AsFd, AsRawFd, OwnedFd};
 
 use nix::errno::Errno;
 use nix::sched::CloneFlags;
 use nix::sys::signal::{SigHandler, Signal, signal};
-use nix::sys::socket::{ControlMessage, ControlMessageOwned, MsgFlags, recvmsg, sendmsg};
+use nix::sys::socket::{ControlMessage, MsgFlags, sendmsg};
 use nix::unistd::ForkResult;
 
 use self::caller::Caller;
@@ -30,7 +30,9 @@ use crate::error::{Context, Result};
 use crate::helper::leave_parent;
 use crate::init::channel;
 use crate::process::{exit_now, fork_alone, in_child};
-use crate::{Keep, drop_capabilities};
+use crate::{Keep, Profile, drop_capabilities, restrict};
+
+pub(crate) use self::calls::made as made_calls;
 
 /// A process can have only one supervisor, and WSL, LXD or another pasta may be ours.
 pub(crate) fn is_available() -> bool {
@@ -52,10 +54,10 @@ pub(crate) fn start(keep: Option<Keep>) -> Result<OwnedFd> {
     let run = || -> io::Result<()> {
         // SAFETY: nothing below uses another descriptor, and this process never returns.
         unsafe { leave_parent(c"mount-broker", &[theirs.as_raw_fd()]) }?;
-        nix::sys::prctl::set_dumpable(false)?;
         if let Some(keep) = keep {
             drop_capabilities(keep).map_err(io::Error::other)?;
         }
+        restrict(Profile::Broker).map_err(io::Error::other)?;
         serve(&receive_listener(theirs)?)
     };
     exit_now(run().map_or(1, |()| 0))
@@ -77,25 +79,15 @@ pub(crate) fn attach(channel: &OwnedFd) -> io::Result<()> {
 }
 
 fn receive_listener(channel: OwnedFd) -> io::Result<Listener> {
-    let (mut byte, mut space) = ([0], nix::cmsg_space!(i32));
-    let mut data = [IoSliceMut::new(&mut byte)];
-    let message = recvmsg::<()>(
-        channel.as_raw_fd(),
-        &mut data,
-        Some(&mut space),
-        MsgFlags::empty(),
-    )?;
-    let Some(ControlMessageOwned::ScmRights(fds)) = message.cmsgs()?.next() else {
-        return Err(io::ErrorKind::UnexpectedEof.into());
-    };
-    // SAFETY: the descriptor is new, and ours alone.
-    Ok(unsafe { OwnedFd::from_raw_fd(fds[0]) }.into())
+    let mut fds = Vec::new();
+    passt_linux::recv_with_fds(&channel, &mut [0], &mut fds)?;
+    Ok(fds.pop().ok_or(io::ErrorKind::UnexpectedEof)?.into())
 }
 
 fn serve(listener: &Listener) -> io::Result<()> {
     // SAFETY: this runs no code of ours. It makes the kernel collect our children.
     unsafe { signal(Signal::SIGCHLD, SigHandler::SigIgn) }?;
-    let root = fs::metadata("/")?;
+    let root = file_id("/")?;
     while let Some(request) = listener.next()? {
         if request.number == libc::SYS_landlock_restrict_self {
             let marked = caller::mark_self_restricted(request.thread);
@@ -105,7 +97,7 @@ fn serve(listener: &Listener) -> io::Result<()> {
             );
             continue;
         }
-        let Some(call) = call_to_make(&request, &root) else {
+        let Some(call) = call_to_make(&request, root) else {
             listener.reply(&request, Reply::Continue);
             continue;
         };
@@ -124,13 +116,11 @@ fn serve(listener: &Listener) -> io::Result<()> {
 }
 
 /// `None` if the call is best left to the kernel.
-fn call_to_make(request: &Request, root: &Metadata) -> Option<Call> {
-    if calls::moves_a_file(request.number) {
-        let callers = fs::metadata(format!("/proc/{}/root", request.thread)).ok()?;
-        // The rule that allows moving files is on our root.
-        if (callers.dev(), callers.ino()) == (root.dev(), root.ino()) {
-            return None;
-        }
+fn call_to_make(request: &Request, root: FileId) -> Option<Call> {
+    // The rule that allows moving files is on our root.
+    let has_our_root = || file_id(&format!("/proc/{}/root", request.thread)) == Ok(root);
+    if calls::moves_a_file(request.number) && has_our_root() {
+        return None;
     }
     if caller::is_self_restricted(request.thread) {
         return None;
@@ -153,4 +143,30 @@ fn make(listener: &Listener, request: &Request, call: &Call) -> io::Result<Reply
         Ok(()) => Reply::Done,
         Err(error) => Reply::Failed(Errno::try_from(error).unwrap_or(Errno::EPERM)),
     })
+}
+
+/// The device's major and minor number, and the inode's.
+type FileId = (u32, u32, u64);
+
+/// Asks no FUSE server: that may be a caller too, and waiting for us.
+fn file_id(path: &str) -> nix::Result<FileId> {
+    const AT_STATX_DONT_SYNC: libc::c_int = 0x4000;
+    let path = CString::new(path).map_err(|_| Errno::EINVAL)?;
+    // `struct statx`, which libc does not declare for musl, has the same layout everywhere.
+    #[repr(C)]
+    struct Statx {
+        before: [u64; 4],
+        inode: u64,
+        between: [u64; 12],
+        device: [u32; 2],
+        after: [u64; 14],
+    }
+    // SAFETY: it holds only numbers.
+    let mut found: Statx = unsafe { mem::zeroed() };
+    let (at, flags) = (libc::AT_FDCWD, AT_STATX_DONT_SYNC);
+    // SAFETY: the path is a C string, and `found` has the 256 bytes that the kernel writes.
+    Errno::result(unsafe {
+        libc::syscall(libc::SYS_statx, at, path.as_ptr(), flags, 0, &raw mut found)
+    })?;
+    Ok((found.device[0], found.device[1], found.inode))
 }

@@ -15,9 +15,9 @@ use crate::error::{Policed, Result};
 use crate::mounts::open_path;
 use crate::process::in_child;
 
-pub(super) fn lock_mounts() -> Result<()> {
-    // Another user's command has no capability, except in a copy that is locked anyway.
-    if !geteuid().is_root() {
+pub(super) fn lock_mounts(own_user: bool) -> Result<()> {
+    // Such a command has no capability, except in a copy that is locked anyway.
+    if !own_user && !geteuid().is_root() {
         return Ok(());
     }
     copy_there_and_back().policed_context("cannot lock the command's mounts")

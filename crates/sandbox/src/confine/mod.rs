@@ -5,7 +5,6 @@
 //! namespaces. Sockets are closed by Landlock, or where that cannot be had by mounts too.
 
 mod files;
-mod landlock;
 mod lock;
 mod sockets;
 
@@ -20,10 +19,10 @@ use self::files::ProtectedFile;
 pub(crate) use self::files::ProtectedPaths;
 pub use self::files::Protection;
 use self::sockets::OutsideSockets;
-use crate::broker;
-use crate::error::{Context, Policed, Result};
+use crate::error::{Context, Error, Policed, Result};
 use crate::mounts::MountTable;
 use crate::root::stop_propagation;
+use crate::{broker, landlock};
 
 /// What a command is kept from.
 #[derive(Debug)]
@@ -83,8 +82,19 @@ impl Confinement {
         self.sockets_to_cover.is_none()
     }
 
+    /// Fails unless a command that sees the host's processes can be kept from using them.
+    pub(crate) fn check_without_pid_namespace(own_user: bool) -> Result<()> {
+        let cause = match (own_user, landlock::has_scopes()) {
+            (true, true) => return Ok(()),
+            (false, _) => "it needs a user namespace of its own too. Leave --no-pidns out",
+            (_, false) => "that needs Landlock and Linux 6.12. Leave --no-pidns out",
+        };
+        let what = "cannot keep a command under rules from the host's processes";
+        Err(Error::new(what, cause))
+    }
+
     /// Makes and locks the mounts, in the command's mount namespace.
-    pub(crate) fn mount(&self) -> Result<ProtectedPaths> {
+    pub(crate) fn mount(&self, own_user: bool) -> Result<ProtectedPaths> {
         stop_propagation(MsFlags::MS_SLAVE)?;
         let directory = env::current_dir();
         // Covers come first, so that the copies of folders which are mounted next have them too.
@@ -98,20 +108,32 @@ impl Confinement {
         files::pin_ways_to(&self.files)?;
         // Otherwise a relative path would be on another mount than the absolute one.
         let _ = directory.and_then(env::set_current_dir);
-        lock::lock_mounts()?;
+        lock::lock_mounts(own_user)?;
         ProtectedPaths::open(&self.files).context("cannot watch the protected files")
     }
 
     /// Restricts the process that is about to become the command. `broker` leads to its broker.
-    pub(crate) fn enter(&self, own_user: bool, broker: Option<&OwnedFd>) -> Result<()> {
+    pub(crate) fn enter(
+        &self,
+        own_user: bool,
+        no_pidns: bool,
+        broker: Option<&OwnedFd>,
+    ) -> Result<()> {
         // In our own user namespace, this capability would open our memory and descriptors.
         if !own_user {
             caps::drop(None, CapSet::Bounding, Capability::CAP_SYS_PTRACE)
                 .map_err(io::Error::other)
                 .context("cannot keep the command from tracing us")?;
         }
-        let Some(broker) = broker else { return Ok(()) };
-        landlock::close_sockets_but(&self.allowed_sockets)
+        let Some(broker) = broker else {
+            // Even from a PID namespace, a signal to the process group reaches us. But an outer
+            // pasta's broker would serve no command that has a Landlock domain of its own.
+            if no_pidns || (landlock::has_scopes() && !landlock::can_close_sockets()) {
+                landlock::close_signals().context("cannot keep the command's signals inside")?;
+            }
+            return Ok(());
+        };
+        landlock::close_signals_and_sockets_but(&self.allowed_sockets)
             .context("cannot close Unix sockets with Landlock")?;
         broker::attach(broker).policed_context("cannot pass the command's mounts to their helper")
     }

@@ -12,10 +12,11 @@ use nix::sys::signalfd::{SfdFlags, SignalFd};
 use nix::sys::socket::{MsgFlags, recv};
 use nix::unistd::{self, ForkResult, getpgid};
 
+use super::descendants::Descendants;
 use super::etc::Etc;
-use super::namespaces::{exec, prepare};
-use super::{Launch, request};
-use crate::confine::{Confinement, ProtectedPaths};
+use super::namespaces::{exec, forgo_capabilities, prepare};
+use super::{Launch, LaunchOptions, request};
+use crate::confine::ProtectedPaths;
 use crate::error::{Context, Error, Result};
 use crate::process::{exit_now, fork_alone, reap};
 use crate::{Keep, Profile, drop_capabilities, overwrite_arguments, restrict};
@@ -28,24 +29,30 @@ const KILLED: i32 = 128;
 const CHECK_INTERVAL: u16 = 1000;
 
 /// `broker` leads to the helper that makes a confined command's mounts.
-pub(super) fn run(launch: Launch, channel: OwnedFd, broker: Option<OwnedFd>) -> ! {
+pub(super) fn run(
+    launch: Launch,
+    options: LaunchOptions,
+    channel: OwnedFd,
+    broker: Option<OwnedFd>,
+) -> ! {
     let report = launch.report;
     let supervise = || -> Result<i32> {
         let resolv_conf = await_release(&channel);
-        let mut supervisor = Supervisor::start(launch, resolv_conf.as_deref(), broker)?;
+        let mut supervisor = Supervisor::start(launch, options, resolv_conf.as_deref(), broker)?;
         let status = supervisor.run(&channel)?;
+        drop(supervisor.descendants.take());
         supervisor.report_displaced_files(report);
         Ok(status)
     };
     exit_now(supervise().inspect_err(report).unwrap_or(1))
 }
 
-/// The next message's request and body. Exits if our parent has gone.
-fn receive(channel: &OwnedFd) -> (u8, Vec<u8>) {
+/// The next message's request and body. `None` if our parent has gone.
+fn receive(channel: &OwnedFd) -> Option<(u8, Vec<u8>)> {
     let mut message = vec![0; MAX_MESSAGE];
     match recv(channel.as_raw_fd(), &mut message, MsgFlags::empty()) {
-        Ok(len @ 1..) => (message[0], message[1..len].to_vec()),
-        _ => exit_now(1),
+        Ok(len @ 1..) => Some((message[0], message[1..len].to_vec())),
+        _ => None,
     }
 }
 
@@ -53,7 +60,7 @@ fn receive(channel: &OwnedFd) -> (u8, Vec<u8>) {
 fn await_release(channel: &OwnedFd) -> Option<Vec<u8>> {
     let mut resolv_conf = None;
     loop {
-        match receive(channel) {
+        match receive(channel).unwrap_or_else(|| exit_now(1)) {
             (request::RELEASE, _) => return resolv_conf,
             (request::RESOLV_CONF, contents) => resolv_conf = Some(contents),
             _ => {}
@@ -80,11 +87,18 @@ struct Supervisor {
     sent_to_group: SigSet,
     etc: Option<Etc>,
     protected: Option<ProtectedPaths>,
+    /// Where no PID namespace ends them with us.
+    descendants: Option<Descendants>,
 }
 
 impl Supervisor {
     /// Starts the command, and gives up all that supervising it does not need.
-    fn start(launch: Launch, resolv_conf: Option<&[u8]>, broker: Option<OwnedFd>) -> Result<Self> {
+    fn start(
+        launch: Launch,
+        options: LaunchOptions,
+        resolv_conf: Option<&[u8]>,
+        broker: Option<OwnedFd>,
+    ) -> Result<Self> {
         let Launch {
             program,
             hostname,
@@ -92,24 +106,33 @@ impl Supervisor {
             confinement,
             report,
         } = launch;
-        prepare(&hostname, report);
-        let protected = confinement.as_ref().map(Confinement::mount).transpose()?;
+        prepare(&hostname, options, report);
+        let descendants = (options.no_pidns.then(Descendants::adopt).transpose())
+            .context("cannot keep track of the command's processes")?;
+        let protected = (confinement.as_ref())
+            .map(|confinement| confinement.mount(own_user))
+            .transpose()?;
         let taken = Signal::SIGCHLD | Signal::SIGINT | Signal::SIGQUIT | Signal::SIGIO;
-        let callers_mask =
-            (taken.thread_swap_mask(SigmaskHow::SIG_BLOCK)).context("cannot block signals")?;
+        // Without a PID namespace, what is sent to our process group would end us.
+        let callers_mask = (SigSet::all().thread_swap_mask(SigmaskHow::SIG_BLOCK))
+            .context("cannot block signals")?;
         let flags = SfdFlags::SFD_NONBLOCK | SfdFlags::SFD_CLOEXEC;
         let signals = SignalFd::with_flags(&taken, flags).context("cannot receive signals")?;
         let etc = Etc::mount(resolv_conf, &hostname, report);
         let _ = rename_to_init().inspect_err(report);
         prctl::set_dumpable(false).context("cannot forbid tracing")?;
         let ForkResult::Parent { child } = fork_alone().context("cannot start the command")? else {
-            callers_mask
-                .thread_set_mask()
-                .context("cannot unblock signals")?;
-            if let Some(confinement) = &confinement {
-                confinement.enter(own_user, broker.as_ref())?;
+            let enter = || -> Result<()> {
+                (callers_mask.thread_set_mask()).context("cannot unblock signals")?;
+                if let Some(confinement) = &confinement {
+                    confinement.enter(own_user, options.no_pidns, broker.as_ref())?;
+                }
+                options.keep_id.then(forgo_capabilities).unwrap_or(Ok(()))
+            };
+            match enter().inspect_err(report) {
+                Ok(()) => exec(program, report),
+                Err(_) => exit_now(1),
             }
-            exec(program, report)
         };
         drop(broker);
         drop_capabilities(Keep::Mounts)?;
@@ -120,6 +143,7 @@ impl Supervisor {
             sent_to_group: SigSet::empty(),
             etc,
             protected,
+            descendants,
         })
     }
 
@@ -142,7 +166,10 @@ impl Supervisor {
                 return Ok(status);
             }
             if has_message {
-                self.serve(channel);
+                let Some((request, body)) = receive(channel) else {
+                    return Ok(1);
+                };
+                self.serve(request, &body);
             }
             if let Some(etc) = &mut self.etc {
                 etc.refresh();
@@ -182,9 +209,8 @@ impl Supervisor {
             .or(status.signal().map(|signal| KILLED + signal))
     }
 
-    fn serve(&mut self, channel: &OwnedFd) {
-        let (request, body) = receive(channel);
-        match (request, &body[..], &self.etc) {
+    fn serve(&mut self, request: u8, body: &[u8]) {
+        match (request, body, &self.etc) {
             (request::SIGNAL, &[number], _) => self.pass_on(number),
             (request::RESOLV_CONF, contents, Some(etc)) => etc.set_resolv_conf(contents),
             _ => {}

@@ -4,9 +4,10 @@
 //! does nothing to it, orphans become its children, and its end kills all the others. A
 //! command in that place would ignore Ctrl-C, so a small init takes it and starts the command.
 //! Init listens to us on a socket pair. When that closes it exits, so nothing outlives us,
-//! however we end.
+//! however we end. Without a PID namespace, init adopts the orphans and kills them itself.
 
 mod child;
+mod descendants;
 mod etc;
 mod namespaces;
 mod own_file;
@@ -47,6 +48,15 @@ pub struct Launch {
     pub report: fn(&Error),
 }
 
+/// Where a command is to stay more like a process outside.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct LaunchOptions {
+    /// It has our user and group, and no capability, instead of being root. Needs `own_user`.
+    pub keep_id: bool,
+    /// It stays in our PID namespace.
+    pub no_pidns: bool,
+}
+
 pub(crate) fn channel() -> Result<(OwnedFd, OwnedFd)> {
     socketpair(
         AddressFamily::Unix,
@@ -74,6 +84,19 @@ impl Init {
     ///
     /// In the new process, `program` and `report` must use no descriptor but the standard streams.
     pub unsafe fn hold(launch: Launch) -> Result<Self> {
+        // SAFETY: the contracts are the same.
+        unsafe { Self::spawn(launch, LaunchOptions::default()) }
+    }
+
+    /// Creates the namespaces and the process. The caller must have one thread.
+    ///
+    /// # Safety
+    ///
+    /// In the new process, `program` and `report` must use no descriptor but the standard streams.
+    pub unsafe fn spawn(launch: Launch, options: LaunchOptions) -> Result<Self> {
+        if options.no_pidns && launch.confinement.is_some() {
+            Confinement::check_without_pid_namespace(launch.own_user)?;
+        }
         let needs_broker = launch
             .confinement
             .as_ref()
@@ -88,9 +111,9 @@ impl Init {
         let (channel, childs_end) = channel()?;
         let kept = Vec::from_iter(broker.iter().chain([&childs_end]).map(AsRawFd::as_raw_fd));
         // SAFETY: the child uses only those, and the caller vouches for the rest.
-        match unsafe { fork_into_namespaces(launch.own_user, &kept) }? {
+        match unsafe { fork_into_namespaces(launch.own_user, options, &kept) }? {
             Some(pid) => Ok(Self { pid, channel }),
-            None => child::run(launch, childs_end, broker),
+            None => child::run(launch, options, childs_end, broker),
         }
     }
 

@@ -5,10 +5,12 @@ use std::os::fd::RawFd;
 use std::os::unix::process::CommandExt;
 use std::{fs, io, process};
 
+use nix::errno::Errno;
 use nix::mount::{MsFlags, mount};
 use nix::sched::CloneFlags;
-use nix::unistd::sethostname;
+use nix::unistd::{getegid, geteuid, sethostname};
 
+use super::LaunchOptions;
 use crate::descriptors::close_all_but;
 use crate::error::{Context, Error, Policed, Result};
 use crate::process::{exit_now, fork_into};
@@ -20,18 +22,22 @@ use crate::{Identity, Pid};
 /// # Safety
 ///
 /// The child must neither use nor drop any descriptor but the standard streams and `keep`.
-pub(crate) unsafe fn fork_into_namespaces(own_user: bool, keep: &[RawFd]) -> Result<Option<Pid>> {
-    let mut flags = CloneFlags::CLONE_NEWPID
-        | CloneFlags::CLONE_NEWNET
+pub(crate) unsafe fn fork_into_namespaces(
+    own_user: bool,
+    options: LaunchOptions,
+    keep: &[RawFd],
+) -> Result<Option<Pid>> {
+    let mut flags = CloneFlags::CLONE_NEWNET
         | CloneFlags::CLONE_NEWNS
         | CloneFlags::CLONE_NEWIPC
         | CloneFlags::CLONE_NEWUTS;
     flags.set(CloneFlags::CLONE_NEWUSER, own_user);
+    flags.set(CloneFlags::CLONE_NEWPID, !options.no_pidns);
     let child = fork_into(flags).policed_context("cannot create namespaces for the command")?;
     match child {
         Some(pid) if own_user => {
-            map_to_root(pid)
-                .policed_context("cannot map our user to root in the new user namespace")?;
+            map_ids(pid, options.keep_id)
+                .policed_context("cannot map our user into the new user namespace")?;
         }
         Some(_) => {}
         // What root opened for us is not for a process that its new user can trace.
@@ -41,22 +47,39 @@ pub(crate) unsafe fn fork_into_namespaces(own_user: bool, keep: &[RawFd]) -> Res
     Ok(child)
 }
 
-fn map_to_root(pid: Pid) -> io::Result<()> {
+fn map_ids(pid: Pid, keep_id: bool) -> io::Result<()> {
     let Identity { uid, gid } = Identity::current();
-    fs::write(format!("/proc/{pid}/uid_map"), format!("0 {uid} 1"))?;
+    let map = |id: u32| format!("{} {id} 1", if keep_id { id } else { 0 });
+    fs::write(format!("/proc/{pid}/uid_map"), map(uid.into()))?;
     fs::write(format!("/proc/{pid}/setgroups"), "deny")?;
-    fs::write(format!("/proc/{pid}/gid_map"), format!("0 {gid} 1"))
+    fs::write(format!("/proc/{pid}/gid_map"), map(gid.into()))
 }
 
 /// Containers often forbid some of these steps, and most commands do without them.
-pub(crate) fn prepare(hostname: &OsStr, report: fn(&Error)) {
+pub(crate) fn prepare(hostname: &OsStr, options: LaunchOptions, report: fn(&Error)) {
+    let set = |name: &str, value: &str| fs::write(format!("/proc/sys/net/ipv4/{name}"), value);
+    let group = if options.keep_id { getegid().into() } else { 0 };
     let steps = [
-        mount_proc(),
-        sethostname(hostname).context("cannot set the host name"),
-        fs::write("/proc/sys/net/ipv4/ping_group_range", "0 0").context("cannot allow ping"),
+        (!options.no_pidns).then(mount_proc),
+        Some(sethostname(hostname).context("cannot set the host name")),
+        Some(set("ping_group_range", &format!("{group} {group}")).context("cannot allow ping")),
+        (options.keep_id)
+            .then(|| set("ip_unprivileged_port_start", "0").context("cannot allow low ports")),
     ];
-    let failures = steps.iter().filter_map(|done| done.as_ref().err());
-    failures.for_each(report);
+    let failures = steps.into_iter().flatten().filter_map(Result::err);
+    failures.for_each(|failure| report(&failure));
+}
+
+/// Makes the next program start without capabilities, as it does for any user but root.
+pub(crate) fn forgo_capabilities() -> Result<()> {
+    if !geteuid().is_root() {
+        return Ok(());
+    }
+    let bits = (libc::SECBIT_NOROOT | libc::SECBIT_NOROOT_LOCKED) as libc::c_ulong;
+    // SAFETY: this takes no pointer.
+    Errno::result(unsafe { libc::prctl(libc::PR_SET_SECUREBITS, bits) })
+        .map(drop)
+        .context("cannot take root's capabilities from the command")
 }
 
 fn mount_proc() -> Result<()> {

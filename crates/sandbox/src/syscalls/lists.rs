@@ -1,83 +1,9 @@
-//! The system calls that each kind of process may make, and why.
-//!
-//! A C library may serve one function with any call of a family, and a new version may choose
-//! another: musl 1.2.6 writes at an offset with `pwritev2`. So whole families are listed.
+//! The groups of system calls that profiles are made of, with the reason for each call.
 
 use libc::*;
 
-/// A kind of process.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[non_exhaustive]
-pub enum Profile {
-    /// passt on a stream socket.
-    Passt,
-    /// passt as a vhost-user back end.
-    VhostUser,
-    /// pasta.
-    Pasta,
-    /// The helper that follows `resolv.conf`.
-    Follower,
-    /// passt-repair, once it is connected.
-    Repair,
-    /// The follower while it may still join another control group, and then [`Self::Follower`].
-    MovingFollower,
-    /// The first process of a command's namespaces.
-    Init,
-    /// The helper that binds ports below 1024.
-    Binder,
-}
-
-impl Profile {
-    pub(crate) fn allowed(self) -> impl Iterator<Item = &'static Call> {
-        let groups: &[&[Call]] = match self {
-            Self::Passt => &[RUNTIME, SERVICE, EPOLL, FILE_OFFSETS],
-            Self::VhostUser => &[RUNTIME, SERVICE, EPOLL, FILE_OFFSETS, STAT, GUEST_MEMORY],
-            Self::Pasta => &[RUNTIME, SERVICE, EPOLL, FILE_OFFSETS, NAMESPACE],
-            Self::Follower => &[RUNTIME, FOLLOWER, EPOLL, READ_FILES, STAT],
-            Self::Repair => &[RUNTIME, REPAIR],
-            Self::MovingFollower => &[RUNTIME, FOLLOWER, EPOLL, READ_FILES, STAT, MOVING],
-            Self::Init => &[RUNTIME, INIT, FILE_OFFSETS, READ_FILES, STAT],
-            Self::Binder => &[RUNTIME, BINDER],
-        };
-        groups.iter().copied().flatten()
-    }
-
-    /// The calls that fail, rather than kill.
-    pub(crate) fn refused(self) -> impl Iterator<Item = &'static Call> {
-        let is_allowed = move |call: &Call| self.allowed().any(|own| own.number == call.number);
-        OPTIONAL.iter().filter(move |call| !is_allowed(call))
-    }
-}
-
-#[derive(Clone, Copy)]
-pub(crate) struct Call {
-    pub(crate) number: c_long,
-    pub(crate) arguments: Arguments,
-}
-
-/// A condition on the low 32 bits of one argument.
-#[derive(Clone, Copy)]
-pub(crate) enum Arguments {
-    Any,
-    OneOf { index: u8, values: &'static [u32] },
-    Without { index: u8, bits: u32 },
-}
-
-pub(crate) const fn any(number: c_long) -> Call {
-    let arguments = Arguments::Any;
-    Call { number, arguments }
-}
-
-pub(crate) const fn one_of(number: c_long, index: u8, values: &'static [u32]) -> Call {
-    let arguments = Arguments::OneOf { index, values };
-    Call { number, arguments }
-}
-
-const fn without(number: c_long, index: u8, bits: c_int) -> Call {
-    let bits = bits as u32;
-    let arguments = Arguments::Without { index, bits };
-    Call { number, arguments }
-}
+use super::arch::{FSTATAT, GETRLIMIT, MMAP};
+use super::{Call, any, one_of, without};
 
 const FCNTLS: &[u32] = &[
     F_GETFD as u32,
@@ -100,10 +26,10 @@ const WRITING: c_int = O_WRONLY | O_RDWR | O_CREAT | O_TRUNC;
 const IP: &[u32] = &[AF_INET as u32, AF_INET6 as u32];
 
 /// What any Rust program needs.
-const RUNTIME: &[Call] = &[
+pub(super) const RUNTIME: &[Call] = &[
     // The heap. No memory can be made executable.
     any(SYS_brk),
-    without(SYS_mmap, 2, PROT_EXEC),
+    MMAP,
     any(SYS_mremap),
     any(SYS_munmap),
     without(SYS_mprotect, 2, PROT_EXEC),
@@ -118,7 +44,7 @@ const RUNTIME: &[Call] = &[
     any(SYS_close),
     one_of(SYS_fcntl, 1, FCNTLS),
     // Waiting, and resuming a wait after SIGSTOP.
-    #[cfg(target_arch = "x86_64")]
+    #[cfg(legacy_calls)]
     any(SYS_poll),
     any(SYS_ppoll),
     any(SYS_restart_syscall),
@@ -138,9 +64,9 @@ const RUNTIME: &[Call] = &[
 ];
 
 /// What some versions of malloc try, and do without.
-const OPTIONAL: &[Call] = &[
+pub(super) const OPTIONAL: &[Call] = &[
     // Settings for huge pages and overcommit, in /sys and /proc.
-    #[cfg(target_arch = "x86_64")]
+    #[cfg(legacy_calls)]
     any(SYS_open),
     any(SYS_openat),
     // The number of processors and the amount of memory.
@@ -151,7 +77,7 @@ const OPTIONAL: &[Call] = &[
 ];
 
 /// What the engine and its main loop need, on any link.
-const SERVICE: &[Call] = &[
+pub(super) const SERVICE: &[Call] = &[
     // Polling briefly before the event loop sleeps, and batching.
     any(SYS_sched_yield),
     any(SYS_clock_nanosleep),
@@ -160,11 +86,13 @@ const SERVICE: &[Call] = &[
     one_of(SYS_socket, 0, IP),
     any(SYS_bind),
     any(SYS_listen),
+    #[cfg(not(target_arch = "s390x"))]
     any(SYS_accept),
     any(SYS_accept4),
     any(SYS_connect),
     any(SYS_shutdown),
     any(SYS_getsockname),
+    any(SYS_getpeername),
     any(SYS_getsockopt),
     any(SYS_setsockopt),
     // Non-blocking mode, and the lengths of a socket's queues.
@@ -178,10 +106,10 @@ const SERVICE: &[Call] = &[
     any(SYS_sendmmsg),
     // Reading our own limit on descriptors, to keep the last free and say how many are missing.
     one_of(SYS_prlimit64, 0, &[0]),
-    any(SYS_getrlimit),
+    any(GETRLIMIT),
     // Releasing the standard streams when ready.
     any(SYS_dup3),
-    #[cfg(target_arch = "x86_64")]
+    #[cfg(legacy_calls)]
     any(SYS_dup2),
     // Letting a thread end.
     any(SYS_exit),
@@ -191,16 +119,16 @@ const SERVICE: &[Call] = &[
 ];
 
 /// Waiting for many descriptors.
-const EPOLL: &[Call] = &[
+pub(super) const EPOLL: &[Call] = &[
     any(SYS_epoll_ctl),
-    #[cfg(target_arch = "x86_64")]
+    #[cfg(legacy_calls)]
     any(SYS_epoll_wait),
     any(SYS_epoll_pwait),
     any(SYS_epoll_pwait2),
 ];
 
 /// Rewriting files that are open: the logs, the capture, and a command's files in `/etc`.
-const FILE_OFFSETS: &[Call] = &[
+pub(super) const FILE_OFFSETS: &[Call] = &[
     any(SYS_pread64),
     any(SYS_preadv),
     any(SYS_pwrite64),
@@ -210,57 +138,57 @@ const FILE_OFFSETS: &[Call] = &[
 ];
 
 /// A file's kind and size, and the page size of guest memory.
-const STAT: &[Call] = &[
+pub(super) const STAT: &[Call] = &[
     any(SYS_fstat),
-    any(SYS_newfstatat),
+    any(FSTATAT),
     any(SYS_statx),
-    #[cfg(target_arch = "x86_64")]
+    #[cfg(legacy_calls)]
     any(SYS_stat),
-    #[cfg(target_arch = "x86_64")]
+    #[cfg(legacy_calls)]
     any(SYS_lstat),
 ];
 
 /// Reading, never writing, files and the links that lead to them.
-const READ_FILES: &[Call] = &[
+pub(super) const READ_FILES: &[Call] = &[
     without(SYS_openat, 2, WRITING),
-    #[cfg(target_arch = "x86_64")]
+    #[cfg(legacy_calls)]
     without(SYS_open, 1, WRITING),
-    #[cfg(target_arch = "x86_64")]
+    #[cfg(legacy_calls)]
     any(SYS_readlink),
     any(SYS_readlinkat),
     any(SYS_lseek),
 ];
 
 /// What a vhost-user back end adds.
-const GUEST_MEMORY: &[Call] = &[
+pub(super) const GUEST_MEMORY: &[Call] = &[
     // Surviving SIGBUS when a file that holds guest memory shrinks.
     any(SYS_rt_sigaction),
     any(SYS_rt_sigreturn),
 ];
 
 /// What pasta adds.
-const NAMESPACE: &[Call] = &[
+pub(super) const NAMESPACE: &[Call] = &[
     // The loopback bypass.
-    #[cfg(target_arch = "x86_64")]
+    #[cfg(legacy_calls)]
     any(SYS_pipe),
     any(SYS_pipe2),
     any(SYS_splice),
     // Whether the namespace's file still exists, where nothing can notify us.
-    #[cfg(target_arch = "x86_64")]
+    #[cfg(legacy_calls)]
     any(SYS_access),
     any(SYS_faccessat),
     any(SYS_faccessat2),
 ];
 
 /// What the follower of `resolv.conf` adds.
-const FOLLOWER: &[Call] = &[
+pub(super) const FOLLOWER: &[Call] = &[
     // Learning of changes.
-    #[cfg(target_arch = "x86_64")]
+    #[cfg(legacy_calls)]
     any(SYS_inotify_init),
     any(SYS_inotify_init1),
     any(SYS_inotify_add_watch),
     any(SYS_inotify_rm_watch),
-    #[cfg(target_arch = "x86_64")]
+    #[cfg(legacy_calls)]
     any(SYS_epoll_create),
     any(SYS_epoll_create1),
     // Passing them on.
@@ -269,10 +197,10 @@ const FOLLOWER: &[Call] = &[
 ];
 
 /// What the follower adds until it has joined the daemon's control group, or given up.
-const MOVING: &[Call] = &[
+pub(super) const MOVING: &[Call] = &[
     // Writing to a group's `cgroup.procs`.
     without(SYS_openat, 2, O_CREAT | O_TRUNC),
-    #[cfg(target_arch = "x86_64")]
+    #[cfg(legacy_calls)]
     without(SYS_open, 1, O_CREAT | O_TRUNC),
     // Giving that up.
     one_of(
@@ -284,7 +212,7 @@ const MOVING: &[Call] = &[
 ];
 
 /// What a command's init adds.
-const INIT: &[Call] = &[
+pub(super) const INIT: &[Call] = &[
     // Taking requests, passing signals on, and collecting children.
     any(SYS_recvfrom),
     any(SYS_recvmsg),
@@ -297,15 +225,52 @@ const INIT: &[Call] = &[
 ];
 
 /// What the helper that binds low ports adds.
-const BINDER: &[Call] = &[
+pub(super) const BINDER: &[Call] = &[
     any(SYS_recvmsg),
     any(SYS_bind),
     any(SYS_sendto),
     any(SYS_sendmsg),
 ];
 
+/// What the broker adds to the calls that it makes for a command. It stays in the host's network
+/// namespace, so it can make no socket, run no program, and write to no file.
+pub(super) const BROKER: &[Call] = &[
+    // Taking the listener, and calls from it.
+    any(SYS_recvmsg),
+    any(SYS_ioctl),
+    any(SYS_process_vm_readv),
+    any(SYS_prlimit64),
+    any(GETRLIMIT),
+    any(SYS_setrlimit),
+    any(SYS_getpid),
+    // A process for each call.
+    one_of(SYS_unshare, 0, &[CLONE_THREAD as u32]),
+    any(SYS_clone),
+    #[cfg(legacy_calls)]
+    any(SYS_fork),
+    any(SYS_set_robust_list),
+    any(SYS_set_tid_address),
+    any(SYS_rt_sigaction),
+    any(SYS_wait4),
+    // Becoming like the caller.
+    any(SYS_pidfd_open),
+    any(SYS_pidfd_getfd),
+    any(SYS_setns),
+    any(SYS_capget),
+    any(SYS_capset),
+    any(SYS_getgroups),
+    any(SYS_setgroups),
+    any(SYS_setfsuid),
+    any(SYS_setfsgid),
+    any(SYS_fchdir),
+    any(SYS_chroot),
+    any(SYS_fcntl),
+    any(SYS_dup3),
+    any(SYS_close_range),
+];
+
 /// What passt-repair adds.
-const REPAIR: &[Call] = &[
+pub(super) const REPAIR: &[Call] = &[
     // Taking sockets, switching TCP_REPAIR, and answering.
     any(SYS_recvmsg),
     one_of(SYS_setsockopt, 2, &[TCP_REPAIR as u32]),
