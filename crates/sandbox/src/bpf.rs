@@ -128,7 +128,7 @@ impl Program {
 mod tests {
     use super::*;
 
-    const PROFILES: [Profile; 9] = [
+    const PROFILES: [Profile; 11] = [
         Profile::Passt,
         Profile::VhostUser,
         Profile::Pasta,
@@ -138,6 +138,8 @@ mod tests {
         Profile::Init,
         Profile::Binder,
         Profile::Broker,
+        Profile::SocketBroker,
+        Profile::RuleWriter,
     ];
     /// The x32 ABI has the architecture of x86-64, and this bit in its numbers.
     const X32: u32 = 1 << 30;

@@ -2,7 +2,7 @@
 
 use std::ffi::CStr;
 use std::io;
-use std::os::fd::RawFd;
+use std::os::fd::{BorrowedFd, RawFd};
 
 use nix::sys::prctl;
 use nix::sys::signal::SigSet;
@@ -33,9 +33,15 @@ pub unsafe fn fork_helper(
     if let ForkResult::Parent { child } = fork_alone().context("cannot start a helper")? {
         return Ok(Pid(child.as_raw()));
     }
+    // SAFETY: these stay open until `body` runs.
+    let kept = Vec::from_iter(
+        descriptors
+            .iter()
+            .map(|fd| unsafe { BorrowedFd::borrow_raw(*fd) }),
+    );
     // SAFETY: the caller vouches for `body`, and this function never returns in the child.
     let confined = (unsafe { leave_parent(name, descriptors) }.context("cannot detach the helper"))
-        .and_then(|()| landlock::isolate(profile.files()).context("cannot apply Landlock"))
+        .and_then(|()| landlock::isolate(profile.files(), &kept).context("cannot apply Landlock"))
         .and_then(|()| drop_capabilities(keep))
         .and_then(|()| restrict(profile));
     exit_now(confined.map_or(1, |()| body().into()))

@@ -3,12 +3,14 @@
 //! Besides what it lists, any domain keeps its processes from tracing those outside.
 
 use std::io;
+use std::os::fd::BorrowedFd;
 use std::path::PathBuf;
 
 use landlock::{
     ABI, Access, AccessFs, BitFlags, CompatLevel, Compatible, PathBeneath, PathFd, Ruleset,
     RulesetAttr, RulesetCreatedAttr, Scope, path_beneath_rules,
 };
+use nix::sys::stat::{FileStat, fstat};
 
 type Outcome<T = ()> = Result<T, Box<dyn std::error::Error + Send + Sync>>;
 
@@ -23,6 +25,10 @@ pub(crate) enum Files {
     Read,
     /// That, and the control groups to write.
     ReadAndJoinGroups,
+    /// Unix sockets, abstract ones too.
+    Sockets,
+    /// Regular files, to read and to replace, below the folders that it has open.
+    InOwnFolders,
 }
 
 /// Whether signals and abstract sockets can be closed, as since Linux 6.12.
@@ -36,20 +42,32 @@ pub(crate) fn can_close_sockets() -> bool {
 }
 
 /// Closes all to the calling thread that this kernel can, except `files` and the network.
-pub(crate) fn isolate(files: Files) -> io::Result<()> {
+pub(crate) fn isolate(files: Files, descriptors: &[BorrowedFd<'_>]) -> io::Result<()> {
     let read = AccessFs::ReadFile | AccessFs::ReadDir;
     let open: &[(&str, BitFlags<AccessFs>)] = match files {
-        Files::None => &[],
+        Files::None | Files::InOwnFolders => &[],
+        Files::Sockets => &[("/", AccessFs::ResolveUnix.into())],
         Files::Read => &[("/", read)],
         Files::ReadAndJoinGroups => &[("/", read), ("/sys/fs/cgroup", AccessFs::WriteFile.into())],
+    };
+    let mut scopes = Scope::from_all(NEWEST);
+    scopes.set(Scope::AbstractUnixSocket, files != Files::Sockets);
+    let replace =
+        read | AccessFs::WriteFile | AccessFs::Truncate | AccessFs::MakeReg | AccessFs::RemoveFile;
+    let is_own_folder = |fd: &&BorrowedFd<'_>| {
+        let is_folder = |found: FileStat| found.st_mode & libc::S_IFMT == libc::S_IFDIR;
+        files == Files::InOwnFolders && fstat(fd).is_ok_and(is_folder)
     };
     let restrict = || -> Outcome {
         let mut rules = Ruleset::default()
             .handle_access(AccessFs::from_all(NEWEST))?
-            .scope(Scope::from_all(NEWEST))?
+            .scope(scopes)?
             .create()?;
         for (path, access) in open {
             rules = rules.add_rules(path_beneath_rules([path], *access))?;
+        }
+        for folder in descriptors.iter().filter(is_own_folder) {
+            rules = rules.add_rule(PathBeneath::new(folder, replace))?;
         }
         rules.restrict_self()?;
         Ok(())

@@ -102,7 +102,7 @@ impl Sandbox {
         match self.level() {
             Level::Namespaces => empty_root(self.chroot_fallback),
             Level::Landlock => (ensure_one_thread().map_err(io::Error::from))
-                .and_then(|()| landlock::isolate(Files::None))
+                .and_then(|()| landlock::isolate(Files::None, &[]))
                 .context("cannot give up the file system with Landlock"),
         }
     }

@@ -269,6 +269,37 @@ pub(super) const BROKER: &[Call] = &[
     any(SYS_close_range),
 ];
 
+/// A helper's socket pair to the main process.
+pub(super) const CHANNEL: &[Call] = &[
+    any(SYS_recvfrom),
+    any(SYS_recvmsg),
+    any(SYS_sendto),
+    any(SYS_sendmsg),
+];
+
+/// What the helper that connects to Unix sockets adds.
+pub(super) const SOCKET_BROKER: &[Call] =
+    &[one_of(SYS_socket, 0, &[AF_UNIX as u32]), any(SYS_connect)];
+
+/// Writing a file beside an old one, and renaming it over that.
+pub(super) const REPLACE_FILES: &[Call] = &[
+    any(SYS_openat),
+    #[cfg(legacy_calls)]
+    any(SYS_open),
+    any(SYS_fsync),
+    any(SYS_fdatasync),
+    any(SYS_fchmod),
+    any(SYS_flock),
+    #[cfg(legacy_calls)]
+    any(SYS_rename),
+    #[cfg(not(target_arch = "riscv64"))]
+    any(SYS_renameat),
+    any(SYS_renameat2),
+    #[cfg(legacy_calls)]
+    any(SYS_unlink),
+    any(SYS_unlinkat),
+];
+
 /// What passt-repair adds.
 pub(super) const REPAIR: &[Call] = &[
     // Taking sockets, switching TCP_REPAIR, and answering.

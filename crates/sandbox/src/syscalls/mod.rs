@@ -35,6 +35,11 @@ pub enum Profile {
     Binder,
     /// The helper that makes a confined command's mounts.
     Broker,
+    /// The helper that connects to Unix sockets, and passes the connections on.
+    SocketBroker,
+    /// The helper that writes learned rules. It can use only files in the folders that are among
+    /// its descriptors.
+    RuleWriter,
 }
 
 impl Profile {
@@ -49,6 +54,8 @@ impl Profile {
             Self::Init => &[RUNTIME, INIT, FILE_OFFSETS, READ_FILES, STAT],
             Self::Binder => &[RUNTIME, BINDER],
             Self::Broker => &[RUNTIME, BROKER, READ_FILES, STAT],
+            Self::SocketBroker => &[RUNTIME, CHANNEL, SOCKET_BROKER],
+            Self::RuleWriter => &[RUNTIME, CHANNEL, FILE_OFFSETS, STAT, REPLACE_FILES],
         };
         let brokered = broker::made_calls().filter(move |_| self == Self::Broker);
         let listed = groups.iter().copied().flatten().copied();
@@ -66,6 +73,8 @@ impl Profile {
         match self {
             Self::Follower => Files::Read,
             Self::MovingFollower => Files::ReadAndJoinGroups,
+            Self::SocketBroker => Files::Sockets,
+            Self::RuleWriter => Files::InOwnFolders,
             _ => Files::None,
         }
     }
