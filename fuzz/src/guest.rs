@@ -145,7 +145,7 @@ pub fn settle_in(engine: &mut Engine) {
             .push(Resolver::new(Addr::loopback(family), 0));
     }
     engine.set_host(host);
-    let forward = |protocol| Forward::new(protocol, Port(FORWARDED), Port(FORWARDED));
+    let forward = |protocol| Forward::mapping(protocol, Port(FORWARDED), Port(FORWARDED));
     let rules = [Protocol::Tcp, Protocol::Udp].map(forward);
     engine.set_forwards(&rules, &[]).unwrap();
 }

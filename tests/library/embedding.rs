@@ -109,7 +109,7 @@ fn endpoint(address: impl Into<SocketAddr>) -> Endpoint {
 }
 
 fn forward(port: u16) -> Forward {
-    Forward::new(Protocol::Tcp, Port(port), Port(port))
+    Forward::mapping(Protocol::Tcp, Port(port), Port(port))
 }
 
 macro_rules! in_labs {
@@ -285,8 +285,8 @@ in_labs! {
         let mut engine = from_host().build().unwrap();
         let mut to_loopback = forward(8000);
         to_loopback.target = "127.0.0.1".parse().ok();
-        let backwards = Forward::new(Protocol::Tcp, Port(9), Port(8));
-        let ping = Forward::new(Protocol::Icmp, Port(8), Port(8));
+        let backwards = Forward::same_ports(Protocol::Tcp, Port(9)..=Port(8));
+        let ping = Forward::mapping(Protocol::Icmp, Port(8), Port(8));
         for rules in [vec![forward(8000); 2], vec![to_loopback], vec![backwards], vec![ping]] {
             let refusal = engine.set_forwards(&rules, &[]);
             assert!(matches!(refusal, Err(ForwardError::Invalid(_))), "{rules:?}");

@@ -109,7 +109,8 @@ impl Rule {
             .unwrap_or_default();
         let interface = str::from_utf8(interface)
             .map_err(|_| Error::Protocol("an interface's name is not text"))?;
-        let mut rule = Forward::new(protocol, Port(self.first.get()), Port(self.last.get()));
+        let mut rule =
+            Forward::same_ports(protocol, Port(self.first.get())..=Port(self.last.get()));
         rule.listen = listen;
         rule.interface = (!interface.is_empty()).then(|| interface.into());
         rule.target = Some(Addr::from(self.target)).filter(|addr| !addr.is_unspecified());

@@ -35,6 +35,9 @@
 //!
 //! End with [`Engine::drain`], [`Engine::stop`] or [`Engine::finish`]. Dropping an engine resets its connections.
 //!
+//! Every type in this interface can be named through this crate: those of other crates are in
+//! the modules [`autoconf`], [`host`], [`inany`], [`linux`], [`rules`], [`tap`] and [`wire`].
+//!
 //! The engine has no global state and starts no thread; see [`Engine::take_workers`].
 //! The process must ignore `SIGPIPE`, as Rust programs do by default.
 //!
@@ -61,23 +64,28 @@ mod forward;
 mod io;
 mod link;
 mod policy;
+mod resolve;
 mod state;
 mod tcp;
 mod udp;
 mod worker;
 
 pub use api::{
-    Builder, CloseReason, Config, Copied, Engine, Event, FlowId, FlowState, FlowStatus, Hook, Host,
-    HostOptions, Outbound, Request, RequestId, Verdict,
+    Answer, Builder, CloseReason, Config, Copied, Engine, Event, FlowId, FlowState, FlowStatus,
+    Hook, Host, HostOptions, Outbound, QuotaStatus, Request, RequestId, RequestKind, Verdict,
 };
 pub use forward::ForwardError;
 pub use io::{Counter, GuestSockets, Network, Side, Socket, Token};
-pub use passt_fence::proxy::{Credentials as ProxyCredentials, Scheme as ProxyScheme};
+pub use passt_fence::proxy::{
+    Credentials as ProxyCredentials, Scheme as ProxyScheme, Url as ProxyUrl,
+};
 pub use passt_fence::{Proxy, Reason};
+pub use passt_host::Error as HostError;
+pub use passt_linux::{Interest, Watcher};
 pub use passt_tcp::ConnectionState;
 pub use state::{MAX_STATE, StateError, TcpRepair};
 pub use worker::QueueWorker;
 pub use {
-    passt_autoconf as autoconf, passt_inany as inany, passt_rules as rules, passt_tap as tap,
-    passt_wire as wire,
+    passt_autoconf as autoconf, passt_host as host, passt_inany as inany, passt_linux as linux,
+    passt_rules as rules, passt_tap as tap, passt_wire as wire,
 };

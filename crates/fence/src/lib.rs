@@ -46,6 +46,6 @@ pub mod inspect;
 pub mod proxy;
 mod reason;
 
-pub use fence::{Decision, Fence, Lookup, NewFlow, QueryAction, Route};
+pub use fence::{Decision, Fence, Lookup, NewFlow, QueryAction, Route, Topic};
 pub use proxy::Proxy;
 pub use reason::Reason;

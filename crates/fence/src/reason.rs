@@ -38,6 +38,16 @@ pub enum Reason {
     NotAProxyRequest,
     /// The rules depend on what the stream holds, and that cannot be read from here on.
     Unreadable,
+    /// An `ask` rule matches it, and nobody has answered.
+    Unanswered,
+    /// An `ask` rule matches it, and the answer was no.
+    Declined,
+    /// Its rule's `upload` is used up.
+    Quota,
+    /// The stream names a server whose rule has another `via` or `to` than the connection's.
+    WrongRoute,
+    /// The embedder's hook denies it.
+    Hook,
 }
 
 impl Reason {
@@ -46,10 +56,24 @@ impl Reason {
         match verdict.denial {
             _ if verdict.is_allowed => None,
             Some(Denial::Rule) => Some(Self::Rule),
+            Some(Denial::Ask) => Some(Self::Unanswered),
             Some(Denial::NameLedIntoLan) => Some(Self::NameLedIntoLan),
             Some(Denial::NameLedToHost) => Some(Self::NameLedToHost),
             _ => Some(Self::NotAllowed),
         }
+    }
+
+    /// Whether another rule could allow it.
+    pub const fn is_up_to_the_rules(self) -> bool {
+        matches!(
+            self,
+            Self::Rule
+                | Self::NotAllowed
+                | Self::NameLedIntoLan
+                | Self::NameLedToHost
+                | Self::Unanswered
+                | Self::Declined
+        )
     }
 
     /// A word for programs to read.
@@ -74,6 +98,14 @@ impl Reason {
             Self::NameIsAddress => ("name_is_address", "the name spells an address"),
             Self::NotAProxyRequest => ("not_a_proxy_request", "it is not a request for a proxy"),
             Self::Unreadable => ("unreadable", "the names in the stream cannot be read"),
+            Self::Unanswered => ("unanswered", "it needs an answer, and none was given"),
+            Self::Declined => ("declined", "the answer was no"),
+            Self::Quota => ("quota", "its rule's upload quota is used up"),
+            Self::WrongRoute => (
+                "wrong_route",
+                "the name's rule leads elsewhere than this connection",
+            ),
+            Self::Hook => ("hook", "the embedding program denies it"),
         }
     }
 }

@@ -84,7 +84,9 @@ pub enum Error {
     #[error("{0:?} is a URL: give only its name and port, as in tcp:example.org:443")]
     Url(String),
     /// Not a line of a rules file.
-    #[error("expected \"allow RULE\" or \"deny RULE\", with one rule on a line, not {0:?}")]
+    #[error(
+        "expected \"allow RULE\" or \"deny RULE\" or \"ask RULE\", with one rule on a line, not {0:?}"
+    )]
     RuleLine(String),
     /// A list holds a line of a rules file.
     #[error("expected one target on a line, not {0:?}: give a file of rules to --rules")]
@@ -94,9 +96,44 @@ pub enum Error {
     LongLine(usize),
     /// Not what may follow a rule.
     #[error(
-        "unexpected {0:?}: give one rule at a time; only a rule for a name may end in \"in lan\""
+        "unexpected {0:?}: give one rule at a time; it may end in \"in lan\" if it is for a name, in one of \"via URL\" and \"to ADDRESS:PORT\", and in \"upload SIZE\""
     )]
     Suffix(String),
+    /// Not the URL of a proxy.
+    #[error("bad proxy after \"via\": {0}")]
+    Via(crate::proxy::ParseError),
+    /// Not what may follow `to`.
+    #[error(
+        "bad service {0:?} after \"to\": expected 127.0.0.1:8080, [::1]:8080, or unix: and an absolute path"
+    )]
+    Service(String),
+    /// Not a number of bytes.
+    #[error(
+        "bad size {0:?}: expected a whole number of bytes above 0, such as 4096, 500K, 10M or 2G"
+    )]
+    Size(String),
+    /// A suffix cannot apply to what the rule is about.
+    #[error(
+        "the suffix of \"{0}\" cannot apply: \"via\" and \"to unix:\" need TCP, \"to\" needs TCP or UDP, and neither a deny nor a dns: rule takes one"
+    )]
+    NeedlessSuffix(String),
+    /// A policy would have too many rules with suffixes.
+    #[error(
+        "more than {} rules with \"via\", \"to\" or \"upload\": join their names with *.",
+        Policy::MAX_TERMS
+    )]
+    TooManyTerms,
+    /// An `ask` rule is not about flows.
+    #[error("only flows can wait for an answer, and \"{0}\" is about none: allow it or deny it")]
+    CannotAsk(String),
+    /// Not a set of clients.
+    #[error(
+        "\"{0}\" does not describe clients: expected any, internet, host, lan, an address or a range, without a suffix"
+    )]
+    NotClients(String),
+    /// The rule to remove is not in the policy.
+    #[error("there is no rule \"{0}\": give it as the status shows it")]
+    NoSuchRule(String),
     /// A `dns:` rule has ports, or is not about names.
     #[error("bad rule {0:?}: expected dns:NAME or dns:any, without a port")]
     Lookup(String),

@@ -1,6 +1,7 @@
 //! One forwarding rule.
 
 use std::fmt;
+use std::ops::RangeInclusive;
 
 use passt_inany::{Addr, Port};
 
@@ -55,8 +56,18 @@ pub struct Forward {
 }
 
 impl Forward {
-    /// Forwards `first` to `last`, on every address, to the same ports of the guest.
-    pub const fn new(protocol: Protocol, first: Port, last: Port) -> Self {
+    /// Forwards the one port `from`, on every address, to the port `to` of the other side.
+    ///
+    /// If `from` is [`Port::ANY`], the engine picks a free port of the host.
+    pub const fn mapping(protocol: Protocol, from: Port, to: Port) -> Self {
+        let mut rule = Self::same_ports(protocol, RangeInclusive::new(from, from));
+        rule.to = to;
+        rule
+    }
+
+    /// Forwards each of `ports`, on every address, to the same port of the other side.
+    pub const fn same_ports(protocol: Protocol, ports: RangeInclusive<Port>) -> Self {
+        let (first, last) = (*ports.start(), *ports.end());
         Self {
             protocol,
             listen: None,
@@ -68,6 +79,11 @@ impl Forward {
             best_effort: false,
             auto: false,
         }
+    }
+
+    /// Whether its port is yet to be picked.
+    pub fn wants_free_port(&self) -> bool {
+        (self.first, self.last) == (Port::ANY, Port::ANY)
     }
 
     /// The ports to listen on.
@@ -106,7 +122,7 @@ impl Forward {
             a.family() == b.family() && (a == b || a.is_unspecified() || b.is_unspecified())
         });
         let share_port = self.first <= other.last && other.first <= self.last;
-        self.protocol == other.protocol && share_port && share_address
+        self.protocol == other.protocol && !self.wants_free_port() && share_port && share_address
     }
 }
 

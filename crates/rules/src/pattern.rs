@@ -3,12 +3,14 @@
 use std::fmt;
 use std::path::Path;
 use std::str::FromStr;
+use std::sync::Arc;
 
-use passt_inany::Family;
+use passt_inany::{Family, Prefix};
 
+use crate::ports::PortRange;
 use crate::scope::{Scope, Service};
 use crate::target::Target;
-use crate::{Error, Protocol};
+use crate::{Action, Detour, Error, HostView, Name, Protocol, Subject, Terms, redact};
 
 pub(crate) const PREFIXES: [(&str, Service); 4] = [
     ("tcp:", Service::Flows(Protocol::Tcp)),
@@ -18,7 +20,7 @@ pub(crate) const PREFIXES: [(&str, Service); 4] = [
 ];
 const UNIX: &str = "unix:";
 
-/// A set of destinations: `[tcp:|udp:|icmp:]TARGET[:PORT[-PORT]][ in lan]`.
+/// A set of destinations: `[tcp:|udp:|icmp:]TARGET[:PORT[-PORT]][SUFFIX...]`.
 ///
 /// `TARGET` is one of:
 ///
@@ -34,6 +36,7 @@ const UNIX: &str = "unix:";
 /// - a name with `*` elsewhere, for any characters within that label: `db-*.example.org`.
 ///
 /// A pattern with ports never matches ICMP. The suffix ` in lan` lets names lead into the LAN.
+/// ` via URL`, ` to ADDRESS:PORT`, ` to unix:PATH` and ` upload SIZE` are its [`Terms`].
 ///
 /// Two more forms are not about flows. `dns:NAME` and `dns:any` are about lookups alone.
 /// `unix:PATH` and `unix:@NAME` are about a Unix socket, for a command that pasta spawns.
@@ -41,6 +44,7 @@ const UNIX: &str = "unix:";
 pub struct Pattern {
     pub(crate) target: Target<'static>,
     pub(crate) scope: Scope,
+    pub(crate) terms: Option<Arc<Terms>>,
 }
 
 impl Pattern {
@@ -51,7 +55,74 @@ impl Pattern {
         Self {
             target,
             scope: Scope::ALL,
+            terms: None,
         }
+    }
+
+    /// The narrowest pattern that allows `subject`: by its name, if a name can open it.
+    pub fn for_flow(subject: &Subject, host: &HostView) -> Option<Self> {
+        let name = subject.name.filter(|_| subject.is_host(host) != Some(true));
+        let target = name.and_then(Self::for_name).map(|pattern| pattern.target);
+        let scope = Scope {
+            service: Service::Flows(subject.protocol),
+            ports: (subject.protocol != Protocol::Icmp)
+                .then_some(PortRange::new(subject.port, subject.port)),
+            in_lan: target.is_some() && subject.is_lan(host) == Some(true),
+        };
+        let target = target.or_else(|| Some(Target::Range(Prefix::single(subject.addr?))))?;
+        scope.ports.is_none_or(PortRange::is_valid).then_some(Self {
+            target,
+            scope,
+            terms: None,
+        })
+    }
+
+    /// The pattern for all of `name`, if a rule can spell it.
+    pub fn for_name(name: &Name) -> Option<Self> {
+        Target::parse(&format!("{name}.")).ok().map(Self::all_of)
+    }
+
+    /// What its suffixes `via`, `to` and `upload` say, if it has any.
+    pub fn terms(&self) -> Option<&Terms> {
+        self.terms.as_deref()
+    }
+
+    /// Whether its `via` has a user and password. Only `{:#}` displays them.
+    pub fn has_credentials(&self) -> bool {
+        matches!(self.terms().and_then(|terms| terms.detour.as_ref()), Some(Detour::Proxy(url)) if url.credentials.is_some())
+    }
+
+    /// Fails if it or its suffixes mean nothing in a rule with `action`.
+    pub fn check(&self, action: Action) -> Result<(), Error> {
+        if action == Action::Ask
+            && (self.scope.service == Service::Lookups || self.unix_socket().is_some())
+        {
+            return Err(Error::CannotAsk(self.to_string()));
+        }
+        let Some(terms) = &self.terms else {
+            return Ok(());
+        };
+        let applies = match (self.scope.service, &terms.detour) {
+            _ if action == Action::Deny => false,
+            (Service::Lookups, _) | (Service::Flows(Protocol::Icmp), Some(_)) => false,
+            (Service::Flows(Protocol::Udp), Some(detour)) => matches!(detour, Detour::Address(_)),
+            _ => true,
+        };
+        applies
+            .then_some(())
+            .ok_or_else(|| Error::NeedlessSuffix(self.to_string()))
+    }
+
+    /// Fails unless it can describe the clients of forwarded ports, which have only addresses.
+    pub fn check_for_clients(&self) -> Result<(), Error> {
+        let has_addresses = !self.target.is_name() && self.unix_socket().is_none();
+        let has_ports = !matches!(
+            self.scope.service,
+            Service::Lookups | Service::Flows(Protocol::Icmp)
+        );
+        (has_addresses && has_ports && self.terms.is_none())
+            .then_some(())
+            .ok_or_else(|| Error::NotClients(self.to_string()))
     }
 
     /// The path of a `unix:` pattern. An abstract name starts with `@`.
@@ -64,7 +135,7 @@ impl Pattern {
 
     fn parse_destination(text: &str) -> Result<Self, Error> {
         if text.contains("://") {
-            return Err(Error::Url(text.into()));
+            return Err(Error::Url(redact(text).into()));
         }
         let (service, rest) = (PREFIXES.into_iter())
             .find_map(|(prefix, service)| Some((service, text.strip_prefix(prefix)?)))
@@ -83,6 +154,7 @@ impl Pattern {
                     ports,
                     ..Scope::ALL
                 },
+                terms: None,
             }),
         }
     }
@@ -92,7 +164,7 @@ impl Pattern {
         let opens_names = self.target.is_name() && self.scope.service != Service::Lookups;
         match &*keyword.to_ascii_lowercase() {
             "in" if value.eq_ignore_ascii_case("lan") && opens_names => self.scope.in_lan = true,
-            _ => return Err(Error::Suffix(format!("{keyword} {value}").trim().into())),
+            keyword => Arc::make_mut(self.terms.get_or_insert_default()).add(keyword, value)?,
         }
         Ok(())
     }
@@ -114,6 +186,7 @@ impl FromStr for Pattern {
         while let Some(keyword) = words.next() {
             pattern.add_suffix(keyword, words.next().unwrap_or_default())?;
         }
+        pattern.check(Action::Allow)?;
         Ok(pattern)
     }
 }
@@ -130,7 +203,11 @@ pub(crate) fn split_ports(text: &str) -> (&str, Option<&str>) {
 
 impl fmt::Display for Pattern {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Self { target, scope } = self;
+        let Self {
+            target,
+            scope,
+            terms,
+        } = self;
         if let Some((prefix, _)) = PREFIXES.iter().find(|(_, own)| *own == scope.service) {
             f.write_str(prefix)?;
         }
@@ -141,6 +218,7 @@ impl fmt::Display for Pattern {
             }
             (_, Some(ports)) => write!(f, "{target}:{ports}")?,
         }
-        f.write_str(if scope.in_lan { " in lan" } else { "" })
+        f.write_str(if scope.in_lan { " in lan" } else { "" })?;
+        terms.iter().try_for_each(|terms| terms.fmt(f))
     }
 }

@@ -20,7 +20,7 @@ pub(crate) fn parse(
     if is_none(spec) {
         return Ok(Vec::new());
     }
-    let mut all = Forward::new(protocol, PortRange::ALL.first, PortRange::ALL.last);
+    let mut all = Forward::same_ports(protocol, PortRange::ALL.first..=PortRange::ALL.last);
     let mut items = Items::default();
     for item in take_listener(spec.trim(), &mut all)?.split(',') {
         items.add(item.trim(), &all)?;
@@ -104,7 +104,10 @@ impl Items {
             rule.best_effort = true;
             rule.target = destination.map_or(Ok(None), parse_target)?;
         } else {
-            let ports: PortRange = ports.parse()?;
+            let ports = match ports {
+                "0" if destination.is_some() => PortRange::new(Port::ANY, Port::ANY),
+                _ => ports.parse()?,
+            };
             let (target, mapped) = destination.map_or(Ok((None, None)), parse_destination)?;
             let mapped = mapped.unwrap_or(ports);
             if mapped.span() != ports.span() {

@@ -93,7 +93,7 @@ impl ForwardTable {
     /// ```
     ///
     /// Without a range, it means every port outside `ephemeral`, the host's
-    /// `ip_local_port_range`, at best effort.
+    /// `ip_local_port_range`, at best effort. In `0:PORT`, the engine picks a free port of the host.
     pub fn add_spec(
         &mut self,
         protocol: Protocol,
@@ -131,7 +131,8 @@ impl ForwardTable {
 
     /// Checks `rule` by itself, and returns it as the table holds it.
     fn check(&self, mut rule: Forward) -> Result<Forward, Error> {
-        if !(rule.range().is_valid() && rule.mapped_range().is_valid()) {
+        let may_pick = rule.wants_free_port() && self.direction == Direction::Inbound && !rule.auto;
+        if !((may_pick || rule.range().is_valid()) && rule.mapped_range().is_valid()) {
             return Err(Error::OutOfRange(rule.into()));
         }
         let has_protocol = match rule.protocol {

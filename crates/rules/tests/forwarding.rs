@@ -98,7 +98,7 @@ fn every_form_gives_its_rules() {
 
 #[test]
 fn a_rule_is_listed_as_pesto_does() {
-    let mut rule = Forward::new(Tcp, Port(2222), Port(2222));
+    let mut rule = Forward::mapping(Tcp, Port(2222), Port(2222));
     rule.to = Port(22);
 
     assert_eq!(rule.to_string(), "TCP [*]:2222  =>  22");
@@ -218,7 +218,7 @@ fn ranges_from_elsewhere_are_checked() {
         (1, 5, 65_532),
         (1, 65_535, 65_535),
     ] {
-        let mut rule = Forward::new(Tcp, Port(first), Port(last));
+        let mut rule = Forward::same_ports(Tcp, Port(first)..=Port(last));
         rule.to = Port(to);
 
         assert!(matches!(inbound().add(rule), Err(Error::OutOfRange(_))));

@@ -14,7 +14,10 @@ use passt_engine::{Builder, Config, Copied, Event, HostOptions};
 fn main() -> guest::Result {
     let builder = Builder::from_host(Config::default(), HostOptions::default())?;
     let mut engine = builder.flow_events().build()?;
-    engine.set_forwards(&[Forward::new(Protocol::Tcp, Port(8080), Port(8080))], &[])?;
+    engine.set_forwards(
+        &[Forward::mapping(Protocol::Tcp, Port(8080), Port(8080))],
+        &[],
+    )?;
 
     // Each datagram of the card is a frame, and an empty one means that the guest has ended.
     let (card, guest) = guest::boot()?;

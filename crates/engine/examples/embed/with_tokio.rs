@@ -17,7 +17,10 @@ use tokio::time::sleep_until;
 async fn main() -> guest::Result {
     let builder = Builder::from_host(Config::default(), HostOptions::default())?;
     let mut engine = builder.flow_events().build()?;
-    engine.set_forwards(&[Forward::new(Protocol::Tcp, Port(8080), Port(8080))], &[])?;
+    engine.set_forwards(
+        &[Forward::mapping(Protocol::Tcp, Port(8080), Port(8080))],
+        &[],
+    )?;
     let descriptor = engine.as_fd().try_clone_to_owned()?;
     #[allow(unsafe_code)]
     // SAFETY: it owns the descriptor, which thus stays open and the same.

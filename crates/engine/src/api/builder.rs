@@ -1,7 +1,8 @@
 //! Putting an engine together.
 
 use std::io;
-use std::os::fd::BorrowedFd;
+use std::os::fd::{BorrowedFd, OwnedFd};
+use std::path::Path;
 use std::time::Instant;
 
 use passt_inany::Endpoint;
@@ -11,9 +12,9 @@ use siphasher::sip128::SipHasher13;
 
 use super::{Config, Engine, Hook, Host, HostOptions};
 use crate::forward::{Binder, Forwards};
-use crate::io::{Env, GuestSockets, Network};
+use crate::io::{Env, GuestSockets, Network, connect_unix};
 use crate::link::GuestLink;
-use crate::policy::Gatekeeper;
+use crate::policy::{Gatekeeper, Reports, UnixConnector};
 use crate::tcp::Streams;
 use crate::udp::Datagrams;
 use crate::worker::{Driver, Primary, Worker};
@@ -29,7 +30,8 @@ pub struct Builder {
     hook: Option<Box<dyn Hook>>,
     host: Option<Host>,
     binder: Option<Binder>,
-    reports_flows: bool,
+    unix_connector: UnixConnector,
+    reports: Reports,
     world: Option<World>,
 }
 
@@ -50,7 +52,8 @@ impl Builder {
             hook: None,
             host: None,
             binder: None,
-            reports_flows: false,
+            unix_connector: Box::new(connect_unix),
+            reports: Reports::Nothing,
             world: None,
         }
     }
@@ -67,7 +70,7 @@ impl Builder {
     /// assert!(engine.config().guest.families.v4.is_some());
     /// # Ok::<(), Box<dyn std::error::Error>>(())
     /// ```
-    pub fn from_host(mut config: Config, options: HostOptions) -> Result<Self, passt_host::Error> {
+    pub fn from_host(mut config: Config, options: HostOptions) -> Result<Self, crate::HostError> {
         let host = Host::open(options, &mut config)?;
         Ok(Self::new(config).host(host))
     }
@@ -85,6 +88,16 @@ impl Builder {
         bind: impl FnMut(BorrowedFd<'_>, Endpoint, u32) -> io::Result<()> + Send + 'static,
     ) -> Self {
         self.binder = Some(Box::new(bind));
+        self
+    }
+
+    /// Has `connect` make the stream sockets for rules that end in `to unix:PATH`, as a process
+    /// without a file system needs. It must not block. Otherwise the engine connects to the path itself.
+    pub fn unix_connector(
+        mut self,
+        connect: impl FnMut(&Path) -> io::Result<OwnedFd> + Send + 'static,
+    ) -> Self {
+        self.unix_connector = Box::new(connect);
         self
     }
 
@@ -116,7 +129,14 @@ impl Builder {
 
     /// Reports flows that open, close or are denied, as [`Event`](crate::Event)s.
     pub fn flow_events(mut self) -> Self {
-        self.reports_flows = true;
+        self.reports = Reports::Flows;
+        self
+    }
+
+    /// Reports only [`Event::Denied`](crate::Event::Denied) and [`Event::Audited`](crate::Event::Audited),
+    /// which costs an allowed flow nothing. [`flow_events`](Self::flow_events) includes them.
+    pub fn denial_events(mut self) -> Self {
+        self.reports = self.reports.max(Reports::Denials);
         self
     }
 
@@ -169,7 +189,8 @@ impl Builder {
                 config.clone(),
                 network.reaches_guest(),
                 self.hook,
-                self.reports_flows,
+                self.unix_connector,
+                self.reports,
                 derive("names").as_u128(),
             ),
             GuestLink::new(&config, self.has_link, derive("timers").h1),

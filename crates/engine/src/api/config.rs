@@ -1,10 +1,12 @@
 //! What an engine is told at the start.
 
+use std::collections::BTreeMap;
+use std::num::NonZeroU64;
 use std::time::Duration;
 
 use passt_fence::{Fence, Proxy};
 use passt_inany::{Addr, Family, PerFamily};
-use passt_rules::{Policy, Translation};
+use passt_rules::{Pattern, Policy, Translation};
 use passt_tap::Mac;
 
 /// An engine's settings. [`Config::default`] has no network, and so carries nothing until you
@@ -22,6 +24,19 @@ pub struct Config {
     pub translation: Translation,
     /// Where the guest may open flows to.
     pub policy: Policy,
+    /// Nothing that `policy` denies is stopped, but it is reported as [audited](crate::Event::Audited).
+    pub audit: bool,
+    /// How long a flow waits for [`Engine::answer`](crate::Engine::answer) before it is denied.
+    pub ask_timeout: Duration,
+    /// How long it waits after [`Verdict::Later`](crate::Verdict::Later).
+    pub verdict_timeout: Duration,
+    /// Who may reach the forwarded ports, or anyone if it is empty. A port in a pattern is the host's.
+    pub allow_from: Vec<Pattern>,
+    /// The addresses of [`Policy::proxy_hosts`]. A flow via a name that is missing here is refused.
+    pub proxy_hosts: BTreeMap<String, Vec<Addr>>,
+    /// The most payload bytes in a second, in each direction, for all flows together. Connections
+    /// are slowed, and stay on the first thread. Datagrams go first, and are dropped beyond it.
+    pub max_rate: Option<NonZeroU64>,
     /// Where the guest's connections go in place of their destination.
     pub proxy: Option<Proxy>,
     /// Read DNS, and the SNI or first `Host` of each connection, even where no rule or proxy needs
@@ -95,6 +110,12 @@ impl Default for Config {
             translation: Translation::default(),
             policy: Policy::default(),
             proxy: None,
+            audit: false,
+            ask_timeout: Duration::from_secs(60),
+            verdict_timeout: Duration::from_secs(30),
+            allow_from: Vec::new(),
+            proxy_hosts: BTreeMap::new(),
+            max_rate: None,
             follow_lookups: false,
             tcp: true,
             udp: true,

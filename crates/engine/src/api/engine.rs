@@ -127,6 +127,7 @@ impl Engine {
     ///
     /// The guest's connections are reset, and the link is then closed for a successor to have,
     /// unless a connection bypasses it. Peers still get what the guest was told has arrived.
+    /// Flows that wait for a verdict or an answer are denied.
     pub fn stop(&mut self) {
         let needs_link = self.worker.stop();
         if !needs_link && let Some(mut link) = self.driver.take_link() {

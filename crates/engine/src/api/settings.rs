@@ -1,10 +1,13 @@
 //! What the caller can change while an engine runs.
 
-use passt_inany::{Addr, Family};
+use std::io;
+use std::os::fd::OwnedFd;
+
+use passt_inany::{Addr, Family, Port};
 use passt_rules::{Direction, Forward, HostView, Policy, PortSet, Translation};
 use passt_wire::Mac;
 
-use super::{Config, Engine, FlowId, RequestId, Verdict};
+use super::{Answer, Config, Engine, FlowId, Request, RequestId, Verdict};
 use crate::forward::ForwardError;
 
 impl Engine {
@@ -14,6 +17,7 @@ impl Engine {
         Config {
             policy: gate.policy().clone(),
             proxy: gate.proxy().cloned(),
+            audit: gate.audits(),
             ..gate.topology().settings().clone()
         }
     }
@@ -44,6 +48,43 @@ impl Engine {
         self.worker.decide(request, verdict)
     }
 
+    /// Changes [`Config::audit`]. Turning it off ends the flows that the rules deny.
+    pub fn set_audit(&mut self, audits: bool) {
+        self.worker.set_audit(audits);
+    }
+
+    /// Says whether somebody answers [`Event::Asked`](crate::Event::Asked). While nobody does, as at the
+    /// start, a flow that an `ask` rule matches is denied at once, and so are those that wait.
+    pub fn set_asking(&mut self, has_user: bool) {
+        self.worker.set_asking(has_user);
+    }
+
+    /// Answers an [`Event::Asked`](crate::Event::Asked). Returns whether the flow still waited for that.
+    pub fn answer(&mut self, request: RequestId, answer: Answer) -> bool {
+        self.worker.answer(request, answer)
+    }
+
+    /// The flows that wait for an [`answer`](Self::answer), oldest first. There are at most 256.
+    pub fn questions(&self) -> impl Iterator<Item = &Request> {
+        self.worker.gatekeeper().questions_for_user()
+    }
+
+    /// Changes an entry of [`Config::proxy_hosts`].
+    pub fn set_proxy_host(&mut self, name: String, addresses: Vec<Addr>) {
+        self.worker
+            .gatekeeper_mut()
+            .topology_mut()
+            .set_proxy_host(name, addresses);
+    }
+
+    /// Joins `socket` to the guest's TCP `port`, as if a client on the host's loopback had reached a
+    /// forwarded port. It is any connected stream socket, such as one end of a Unix socket pair.
+    ///
+    /// This returns at once. If the guest or the hook refuses the connection, `socket` is closed.
+    pub fn connect_to_guest(&mut self, socket: OwnedFd, port: Port) -> io::Result<()> {
+        self.worker.connect_to_guest(socket, port)
+    }
+
     /// Ends a flow, and returns whether it was still there. A connection is reset on both
     /// sides. A client's next datagram opens a new flow, unless that is denied.
     pub fn close_flow(&mut self, id: FlowId) -> bool {
@@ -63,7 +104,7 @@ impl Engine {
         self.worker.set_forwards(inbound, outbound)
     }
 
-    /// The rules in force.
+    /// The rules in force, with the ports that were picked for those that asked for a free one.
     pub fn forwards(&self, direction: Direction) -> &[Forward] {
         self.worker.forwards(direction)
     }

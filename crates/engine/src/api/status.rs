@@ -87,7 +87,7 @@ pub struct FlowStatus {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum FlowState {
-    /// It waits for [`Engine::decide`](crate::Engine::decide).
+    /// It waits for [`Engine::decide`](crate::Engine::decide), for an answer, or for its name to be resolved.
     Undecided,
     /// A TCP connection.
     Tcp(ConnectionState),
@@ -125,10 +125,22 @@ pub enum CloseReason {
     Expired,
     /// It was idle, and descriptors or ports were short; or its port was needed for a forward.
     Evicted,
-    /// New rules deny it, or the rules deny a name in its stream.
+    /// New rules deny it, the rules deny a name in its stream, or its quota is used up.
     Denied,
     /// The caller ended it, or the engine.
     Ended,
     /// It has left with the saved state.
     Migrated,
+}
+
+/// How much of a rule's `upload` is left.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct QuotaStatus {
+    /// The rule.
+    pub rule: Rule,
+    /// The bytes that its flows may send in all.
+    pub limit: u64,
+    /// The bytes that they may still send.
+    pub left: u64,
 }

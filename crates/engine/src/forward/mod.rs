@@ -6,6 +6,7 @@
 mod accept;
 mod auto;
 mod error;
+mod free_port;
 mod listener;
 mod wanted;
 
@@ -84,7 +85,7 @@ impl Forwards {
     ) -> Result<(), ForwardError> {
         let capabilities = cx.gate.topology().capabilities();
         let rules = PerSide {
-            host: checked(Direction::Inbound, inbound, capabilities)?,
+            host: free_port::pick_ports(&checked(Direction::Inbound, inbound, capabilities)?, cx)?,
             guest: checked(Direction::Outbound, outbound, capabilities)?,
         };
         let wanted = Side::BOTH

@@ -2,10 +2,13 @@
 
 use std::io;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd, RawFd};
+use std::os::unix::ffi::OsStrExt;
+use std::path::Path;
 
 use nix::fcntl::{FcntlArg, OFlag, fcntl};
 use nix::sys::socket::{
-    AddressFamily, SockaddrLike, SockaddrStorage, getsockname, getsockopt, sockopt,
+    AddressFamily, SockFlag, SockType, SockaddrLike, SockaddrStorage, UnixAddr, connect,
+    getsockname, getsockopt, socket, sockopt,
 };
 use nix::unistd::read;
 use passt_inany::{Endpoint, Family};
@@ -13,6 +16,18 @@ use passt_linux::{self as linux, Envelope, IcmpError, Inbox, Received};
 use passt_wire::{Span, SpanMut};
 
 use super::Socket;
+
+/// Connects to the Unix socket at `path`, or with the abstract name after `@`. It fails if the listener's queue is full.
+pub(crate) fn connect_unix(path: &Path) -> io::Result<OwnedFd> {
+    let address = match path.as_os_str().as_bytes() {
+        [b'@', name @ ..] => UnixAddr::new_abstract(name)?,
+        _ => UnixAddr::new(path)?,
+    };
+    let flags = SockFlag::SOCK_NONBLOCK | SockFlag::SOCK_CLOEXEC;
+    let fd = socket(AddressFamily::Unix, SockType::Stream, flags, None)?;
+    connect(fd.as_raw_fd(), &address)?;
+    Ok(fd)
+}
 
 pub(super) fn adopt(fd: OwnedFd, peer: Endpoint) -> io::Result<Box<dyn Socket>> {
     fcntl(&fd, FcntlArg::F_SETFL(OFlag::O_NONBLOCK))?;

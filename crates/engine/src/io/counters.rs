@@ -53,6 +53,7 @@ counters! {
     NoSocket => "refused_no_socket", "Flows refused for want of a socket.";
     GroupsRefused => "refused_groups", "Multicast memberships that were past the limit, or that the host could not take.";
     LinkFull => "dropped_link_full", "Frames for which neither the link nor its queue had room.";
+    RateLimited => "rate_limited", "Datagrams that were dropped to keep the rate limit.";
     PoolFull => "dropped_pool_full", "Segments left unacknowledged, because the pool was full.";
     Evicted => "evicted_flows", "Idle datagram flows that gave way to new flows.";
     WorkerBusy => "dropped_worker_busy", "Frames that came on another worker's queue, while too many waited for their own.";

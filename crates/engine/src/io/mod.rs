@@ -8,6 +8,7 @@ mod counters;
 mod events;
 mod kernel;
 mod key;
+mod limits;
 mod network;
 mod outbox;
 pub(crate) mod pacing;
@@ -23,12 +24,14 @@ use passt_linux::Interest;
 use passt_rules::Protocol;
 use passt_wire::{Addressing, Mac};
 
+pub(crate) use self::adopted::connect_unix;
 pub(crate) use self::budget::{Budget, Charge, HeldDatagram};
 pub use self::counters::Counter;
 use self::counters::Counters;
 use self::events::Events;
 pub(crate) use self::kernel::Kernel;
 pub(crate) use self::key::{EntryId, Key, LinkKey, ListenerId, SocketId, SocketKey};
+pub(crate) use self::limits::{Limits, Quota};
 pub use self::network::{GuestSockets, Network, Socket};
 pub(crate) use self::network::{set_traffic_class, was_accepted, zero_if_would_block};
 pub(crate) use self::outbox::{FullLink, NoLink, Outbox, Spill};
@@ -67,6 +70,7 @@ pub(crate) struct Env {
     schedule: Schedule,
     interactive: Interactive,
     budget: Budget,
+    limits: Limits,
     counters: Counters,
     events: Events,
     shortage: Shortage,
@@ -90,6 +94,7 @@ impl Env {
             schedule: Schedule::default(),
             interactive: Interactive::default(),
             budget: Budget::new(config.max_held / 8),
+            limits: Limits::new(config.max_rate, now),
             counters: Counters::new(),
             events: Events::default(),
             shortage: Shortage::None,
@@ -171,6 +176,17 @@ impl Env {
     /// The memory for datagrams and stream bytes that wait for a decision or for room.
     pub(crate) fn budget(&self) -> &Budget {
         &self.budget
+    }
+
+    #[inline]
+    pub(crate) fn limits(&mut self) -> &mut Limits {
+        &mut self.limits
+    }
+
+    /// When connections that the rate limit holds back may go on.
+    #[inline]
+    pub(crate) fn limits_due(&self) -> Option<Instant> {
+        self.limits.next_tick()
     }
 
     pub(crate) fn events(&mut self) -> &mut Events {

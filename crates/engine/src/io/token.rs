@@ -14,6 +14,8 @@ pub(crate) enum Owner {
     Stream(EntryId, Side),
     Datagrams(SocketId),
     Listener(ListenerId),
+    /// One of our own lookups.
+    Lookup(u32),
 }
 
 impl Owner {
@@ -23,6 +25,7 @@ impl Owner {
             Self::Stream(id, Side::Guest) => (Class::GuestStream, id.to_bits()),
             Self::Datagrams(id) => (Class::Datagrams, id.0.into()),
             Self::Listener(id) => (Class::Listener, id.0.into()),
+            Self::Lookup(id) => (Class::Lookup, id.into()),
         }
     }
 }
@@ -38,10 +41,11 @@ pub(crate) enum Class {
     Listener,
     Host,
     Wakeup,
+    Lookup,
 }
 
 impl Class {
-    pub(super) const ALL: [Self; 8] = [
+    pub(super) const ALL: [Self; 9] = [
         Self::Caller,
         Self::Link,
         Self::HostStream,
@@ -50,6 +54,7 @@ impl Class {
         Self::Listener,
         Self::Host,
         Self::Wakeup,
+        Self::Lookup,
     ];
 }
 
@@ -73,6 +78,7 @@ impl Source {
             Class::GuestStream => stream(Side::Guest),
             Class::Datagrams => Self::Socket(Owner::Datagrams(SocketId(event.token as u32))),
             Class::Listener => Self::Socket(Owner::Listener(ListenerId(event.token as u32))),
+            Class::Lookup => Self::Socket(Owner::Lookup(event.token as u32)),
             Class::Host => Self::Host,
             Class::Wakeup => Self::Wakeup,
         }

@@ -1,19 +1,17 @@
 //! What a flow keeps of the decision that let it open.
 
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
+use passt_fence::Decision;
 use passt_fence::inspect::{Claim, Target};
-use passt_fence::{Decision, NewFlow};
 use passt_inany::Endpoint;
 use passt_rules::{Name, Rule};
 
 use super::Origin;
+use super::questions::Findings;
 use crate::api::{FlowId, FlowState, FlowStatus, RequestId};
-use crate::io::PerSide;
-
-/// How long the hook may put a verdict off. The flow is then denied.
-const VERDICT_TIMEOUT: Duration = Duration::from_secs(30);
+use crate::io::{PerSide, Quota};
 
 /// What the rules were asked about.
 #[derive(Clone, Copy, Debug)]
@@ -22,7 +20,11 @@ pub(super) enum Subject {
     Inbound,
     /// The DNS forwarding address.
     Forwarder,
-    Server(NewFlow),
+    /// Where the flow is translated to.
+    Server {
+        is_offered_resolver: bool,
+        is_other_protocol: bool,
+    },
 }
 
 #[derive(Clone, Debug)]
@@ -44,8 +46,9 @@ struct Details {
     /// The latest SNI or `Host`, and where a proxy was asked to send it.
     server_name: Option<Arc<Name>>,
     proxy_target: Option<Box<Target>>,
-    /// Present while the hook has yet to decide.
-    question: Option<RequestId>,
+    /// Present while the flow waits, with the time at which it is denied.
+    question: Option<(RequestId, Instant)>,
+    quota: Option<Quota>,
 }
 
 impl Grant {
@@ -69,7 +72,7 @@ impl Grant {
         &self.origin
     }
 
-    /// Whether the flow waits for the hook.
+    /// Whether the flow waits for a verdict.
     #[inline]
     pub(crate) fn is_undecided(&self) -> bool {
         self.question().is_some()
@@ -77,7 +80,32 @@ impl Grant {
 
     /// When an undecided flow is denied.
     pub(crate) fn verdict_due(&self) -> Option<Instant> {
-        self.is_undecided().then_some(self.since + VERDICT_TIMEOUT)
+        Some(self.details.as_ref()?.question?.1)
+    }
+
+    /// What the guest's bytes count against.
+    #[inline]
+    pub(crate) fn quota(&self) -> Option<&Quota> {
+        self.details.as_ref()?.quota.as_ref()
+    }
+
+    pub(super) fn set_quota(&mut self, quota: Option<Quota>) {
+        self.details.get_or_insert_default().quota = quota;
+    }
+
+    /// What its decision rests on.
+    pub(super) fn findings(&self) -> Findings {
+        Findings {
+            is_other_protocol: matches!(
+                self.subject,
+                Subject::Server {
+                    is_other_protocol: true,
+                    ..
+                }
+            ),
+            is_approved: self.decision().is_some_and(Decision::is_approved),
+            resolved: self.decision().and_then(Decision::resolved),
+        }
     }
 
     /// All that can be said of the flow without a look at its sockets.
@@ -138,7 +166,7 @@ impl Grant {
     }
 
     pub(super) fn question(&self) -> Option<RequestId> {
-        self.details.as_ref()?.question
+        Some(self.details.as_ref()?.question?.0)
     }
 
     pub(super) fn set_decision(&mut self, decision: Decision, rule: Option<Arc<Rule>>) {
@@ -149,7 +177,7 @@ impl Grant {
     /// There are no rules any longer.
     pub(super) fn forget_rule(&mut self) {
         if let Some(details) = &mut self.details {
-            details.rule = None;
+            (details.rule, details.quota) = (None, None);
         }
     }
 
@@ -166,7 +194,7 @@ impl Grant {
         details.rule = rule;
     }
 
-    pub(super) fn set_question(&mut self, question: RequestId) {
-        self.details.get_or_insert_default().question = Some(question);
+    pub(super) fn set_question(&mut self, question: RequestId, due: Instant) {
+        self.details.get_or_insert_default().question = Some((question, due));
     }
 }

@@ -5,6 +5,7 @@
 //! | Question | Method | File |
 //! |---|---|---|
 //! | May this flow open, and which way does it go? | [`Gatekeeper::connect`] | `connect` |
+//! | What has the user, the resolver or the hook said to a flow that waits? | [`Gatekeeper::resume`] | `questions` |
 //! | May it go on under new rules? | [`Gatekeeper::review`] | `review` |
 //! | May this name be looked up? | [`Gatekeeper::lookup`] | `names` |
 //! | May this connection speak to that SNI or `Host`? | [`Gatekeeper::server_name`] | `names` |
@@ -19,6 +20,7 @@ mod discovery;
 mod grant;
 mod names;
 mod origin;
+mod questions;
 mod quota;
 mod record;
 mod review;
@@ -26,31 +28,41 @@ mod route;
 mod sockets;
 mod topology;
 mod translate;
+mod uploads;
 
-use std::collections::BTreeMap;
+use std::io;
+use std::os::fd::OwnedFd;
+use std::path::Path;
 use std::time::Instant;
 
 use passt_fence::dns::{Health, Hosts, SearchList};
 use passt_fence::{Fence, Proxy};
 use passt_inany::{Endpoint, Prefix};
-use passt_rules::{HostView, Policy, Resolver};
+use passt_rules::{Action, HostView, Policy, Resolver};
 
-pub(crate) use self::connect::{Decision, Question, Refusal};
+pub(crate) use self::connect::{Decision, Refusal};
 pub(crate) use self::discovery::is_discovery_port;
 pub(crate) use self::grant::Grant;
-pub(crate) use self::names::Inspection;
+pub(crate) use self::names::{Inspection, NameDenied};
 pub(crate) use self::origin::{Arrival, Origin};
+use self::questions::Questions;
+pub(crate) use self::questions::{Question, Settled};
 use self::quota::FlowQuota;
 use self::record::Record;
+pub(crate) use self::record::Reports;
 pub(crate) use self::review::Review;
 pub(crate) use self::route::{ProxyRequest, Route, Target};
 pub(crate) use self::topology::Topology;
-use crate::api::{CloseReason, Config, FlowId, FlowStatus, Hook, RequestId};
+use self::uploads::Uploads;
+use crate::api::{CloseReason, Config, FlowId, FlowStatus, Hook};
 use crate::io::{Env, LinkKey};
 use crate::link::GuestLink;
 
 /// Tells whether a flow of the same protocol has these endpoints on the link.
 pub(crate) type IsTaken<'a> = &'a dyn Fn(&LinkKey) -> bool;
+
+/// See [`Builder::unix_connector`](crate::Builder::unix_connector).
+pub(crate) type UnixConnector = Box<dyn FnMut(&Path) -> io::Result<OwnedFd> + Send>;
 
 /// What the first thread lends to whoever opens or closes a flow.
 pub(crate) struct Context<'a> {
@@ -71,8 +83,13 @@ pub(crate) struct Gatekeeper {
     /// The rules, the proxy, and what the guest's names have resolved to.
     fence: Fence,
     hook: Option<Box<dyn Hook>>,
-    /// What the hook has put off, with the flow that waits.
-    questions: BTreeMap<RequestId, (Question, Option<FlowId>)>,
+    /// The hook is asked about names too.
+    hook_judges_names: bool,
+    unix_connector: UnixConnector,
+    /// Who may reach forwarded ports.
+    clients: Policy,
+    questions: Questions,
+    uploads: Uploads,
     quota: FlowQuota,
     record: Record,
     resolvers: Health<Resolver>,
@@ -90,18 +107,35 @@ impl Gatekeeper {
         mut config: Config,
         reaches_guest: bool,
         hook: Option<Box<dyn Hook>>,
-        reports_flows: bool,
+        unix_connector: UnixConnector,
+        reports: Reports,
         seed: u128,
     ) -> Self {
         let (policy, proxy) = (std::mem::take(&mut config.policy), config.proxy.take());
         let mut fence = Fence::new(policy, proxy, seed, config.max_name_memory);
         fence.set_search_list(SearchList::new(&config.guest.search, 1));
+        fence.set_audit(config.audit);
+        let hook_judges_names = hook.as_ref().is_some_and(|hook| hook.judges_names());
+        if hook_judges_names {
+            fence.show_all_names();
+        }
+        let mut clients = Policy::default();
+        for pattern in &config.allow_from {
+            clients.push(Action::Allow, pattern.clone());
+        }
+        if !clients.is_empty() {
+            clients.push(Action::Deny, passt_rules::Pattern::ANY);
+        }
         Self {
+            uploads: Uploads::default().for_policy(fence.policy()),
             fence,
             hook,
-            questions: BTreeMap::new(),
+            hook_judges_names,
+            unix_connector,
+            clients,
+            questions: Questions::default(),
             quota: FlowQuota::new(config.max_flows),
-            record: Record::new(reports_flows),
+            record: Record::new(reports),
             resolvers: Health::default(),
             working_proxy: None,
             records_names: config.follow_lookups,
@@ -136,7 +170,23 @@ impl Gatekeeper {
     pub(crate) fn set_policy(&mut self, policy: Policy) {
         let mut policy = self.policy().replaced_by(policy);
         policy.classify(self.topology.host());
+        self.uploads = self.uploads.for_policy(&policy);
         self.fence.set_policy(policy);
+    }
+
+    pub(crate) fn audits(&self) -> bool {
+        self.fence.audits()
+    }
+
+    /// Each open flow must then be [reviewed](Self::review).
+    pub(crate) fn set_audit(&mut self, audits: bool) {
+        self.fence.set_audit(audits);
+    }
+
+    /// Whether names are read even where no rule needs them.
+    #[inline]
+    fn records_names(&self) -> bool {
+        self.records_names || self.audits()
     }
 
     pub(crate) fn set_host(&mut self, host: HostView) {
@@ -174,16 +224,6 @@ impl Gatekeeper {
         &mut self.resolvers
     }
 
-    /// The proxy's addresses, in the order in which to try them.
-    pub(crate) fn proxy_addresses(&self) -> Vec<Endpoint> {
-        let mut addresses = self
-            .proxy()
-            .map(|proxy| proxy.addresses.clone())
-            .unwrap_or_default();
-        addresses.sort_by_key(|address| Some(*address) != self.working_proxy);
-        addresses
-    }
-
     pub(crate) fn on_proxy_connected(&mut self, address: Endpoint) {
         self.working_proxy = Some(address);
     }
@@ -193,7 +233,7 @@ impl Gatekeeper {
         self.quota.has_descriptor_for_client(used, limit)
     }
 
-    /// A flow has its place in a table. If it waits for the hook, this returns until when.
+    /// A flow has its place in a table. If it waits for a verdict, this returns until when.
     pub(crate) fn on_opened(
         &mut self,
         id: FlowId,
@@ -202,17 +242,14 @@ impl Gatekeeper {
         env: &mut Env,
     ) -> Option<Instant> {
         self.quota.on_opened(grant.origin());
-        match grant
-            .question()
-            .and_then(|question| self.questions.get_mut(&question))
-        {
-            Some((_, flow)) => *flow = Some(id),
+        match grant.question() {
+            Some(question) => self.questions.put(question, id, env),
             None => self.record.opened(grant, status, env),
         }
         grant.verdict_due()
     }
 
-    /// A flow has left its table. One that still waited for the hook is denied.
+    /// A flow has left its table. One that still waited for a verdict is denied.
     pub(crate) fn on_closed(
         &mut self,
         grant: &Grant,
@@ -224,13 +261,12 @@ impl Gatekeeper {
         if let Some(decision) = grant.decision() {
             self.fence.release(decision.clone(), env.now());
         }
-        match grant
-            .question()
-            .map(|question| self.questions.remove(&question))
-        {
-            None => self.record.closed(grant, reason, status, env),
-            Some(Some((question, _))) => self.record.denied(question.into_request(), env),
-            Some(None) => {}
+        let Some(id) = grant.question() else {
+            return self.record.closed(grant, reason, status, env);
+        };
+        let question = self.questions.withdraw(id, env);
+        if let Some(denial) = question.and_then(|(question, _)| question.into_denial()) {
+            self.record.denied(denial, env);
         }
     }
 }

@@ -3,12 +3,14 @@
 use std::sync::Arc;
 
 use passt_fence::dns::{DnsServer, PendingQueries};
-use passt_fence::inspect::{Inspector, Mode, Next};
+use passt_fence::inspect::{Inspector, Mode, Next, Target};
+use passt_fence::proxy::Server;
 use passt_fence::{QueryAction, Reason, Route as Via};
-use passt_rules::{Name, Verdict};
+use passt_inany::Endpoint;
+use passt_rules::{Pattern, Protocol, Verdict};
 
 use super::{Gatekeeper, Grant, ProxyRequest};
-use crate::api::Request;
+use crate::api::{Request, RequestKind};
 use crate::io::Env;
 
 /// What is read of a connection before it is passed on.
@@ -26,11 +28,16 @@ pub(crate) enum Inspection {
     },
 }
 
+/// A name in a stream is denied. If there is an `explanation`, the guest gets that and a clean end.
+pub(crate) struct NameDenied {
+    pub(crate) explanation: Option<Vec<u8>>,
+}
+
 impl Gatekeeper {
     /// Whether the guest's DNS messages are read.
     #[inline]
     pub(crate) fn reads_lookups(&self) -> bool {
-        self.records_names || self.fence.filters_queries() || self.proxy().is_some()
+        self.records_names() || self.fence.filters_queries() || self.proxy().is_some()
     }
 
     /// For the queries of a flow to port 53, if it is one whose queries count.
@@ -42,8 +49,9 @@ impl Gatekeeper {
     pub(crate) fn inspection(&self, grant: &Grant) -> Option<Inspection> {
         let decision = grant.decision()?;
         let Some(server) = decision.dns else {
-            let is_required = decision.mode == Mode::AllowList || decision.route != Via::Direct;
-            let inspector = self.fence.inspector(decision, self.records_names)?;
+            let is_required = decision.mode == Mode::AllowList
+                || !matches!(decision.route, Via::Direct | Via::Service);
+            let inspector = self.fence.inspector(decision, self.records_names())?;
             return Some(Inspection::Names {
                 inspector,
                 is_required,
@@ -66,21 +74,46 @@ impl Gatekeeper {
         message: Vec<u8>,
         env: &mut Env,
     ) -> QueryAction {
-        let lookup = self.fence.judge_query(pending, message, env.now());
+        let (record, hook) = (
+            &mut self.record,
+            self.hook.as_mut().filter(|_| self.hook_judges_names),
+        );
+        let lookup = self
+            .fence
+            .judge_query_if(pending, message, env.now(), |name| {
+                hook.is_none_or(|hook| {
+                    hook.allows_name(&Request {
+                        kind: RequestKind::Lookup,
+                        name: Some(Arc::new(*name)),
+                        rule: None,
+                        ..record.request(grant)
+                    })
+                })
+            });
         self.fence.count(lookup.verdict);
-        if lookup.reason.is_some() || (lookup.name.is_some() && self.record.reports_flows()) {
-            let request = self.request(
-                grant,
-                lookup.name.map(Arc::new),
-                lookup.verdict,
-                lookup.reason,
-            );
-            if request.name.is_some() {
-                self.record.lookup(&request, env);
-            }
-            if request.reason.is_some() {
-                self.record.denied(request, env);
-            }
+        if lookup.reason.or(lookup.audited).is_none()
+            && (lookup.name.is_none() || !self.record.reports_flows())
+        {
+            return lookup.action;
+        }
+        let mut request = Request {
+            kind: RequestKind::Lookup,
+            name: lookup.name.map(Arc::new),
+            rule: self.fence.rule(lookup.verdict),
+            reason: lookup.reason,
+            ..self.record.request(grant)
+        };
+        if request.name.is_some() {
+            self.record.lookup(&request, env);
+        }
+        request.reason = lookup.reason.or(lookup.audited);
+        if request.reason.is_some_and(Reason::is_up_to_the_rules) {
+            request.remedy = lookup.name.as_ref().and_then(Pattern::for_name);
+        }
+        match (lookup.reason, lookup.audited) {
+            (Some(_), _) => self.record.denied(request, env),
+            (_, Some(_)) => self.record.audited(request, env),
+            _ => {}
         }
         lookup.action
     }
@@ -115,37 +148,106 @@ impl Gatekeeper {
     }
 
     /// Judges the name that `inspector` has found, or records why it refuses the stream.
-    /// Returns whether the connection may go on.
     pub(crate) fn server_name(
         &mut self,
         grant: &mut Grant,
         inspector: &mut Inspector,
         env: &mut Env,
-    ) -> bool {
-        let judged = match (inspector.next(), grant.decision()) {
-            (Next::Judge(claim), Some(flow)) => Ok((
-                self.fence
-                    .judge_claim(flow, claim, self.topology.host(), env.now()),
-                claim.target.clone(),
-            )),
-            (Next::Refuse(reason), _) => Err(reason),
-            _ => Err(Reason::Unreadable),
-        };
-        match judged {
-            Ok((decision, target)) => {
-                if let Some(reason) = decision.reason {
-                    self.deny(grant, decision.name, decision.verdict, reason, env);
-                    return false;
-                }
-                inspector.allow(decision.mode, decision.proxy_name());
-                grant.set_claim(decision.name, target, self.fence.rule(decision.verdict));
-                true
+    ) -> Result<(), NameDenied> {
+        let (claim, flow) = match (inspector.next(), grant.decision()) {
+            (Next::Judge(claim), Some(flow)) => (claim, flow),
+            (next, _) => {
+                let reason = if let Next::Refuse(reason) = next {
+                    reason
+                } else {
+                    Reason::Unreadable
+                };
+                let request = Request {
+                    kind: RequestKind::ServerName,
+                    name: None,
+                    reason: Some(reason),
+                    ..self.record.request(grant)
+                };
+                self.deny(request, Verdict::DENIED, env);
+                return Err(NameDenied {
+                    explanation: inspector.explanation(grant.name().map(|name| &**name), reason),
+                });
             }
-            Err(reason) => {
-                self.deny(grant, None, Verdict::DENIED, reason, env);
-                false
+        };
+        let mut decision = self
+            .fence
+            .judge_claim(flow, claim, self.topology.host(), env.now());
+        let target = claim.target.clone();
+        if self.hook_judges_names && decision.is_allowed() && decision.name.is_some() {
+            let request = self.claim_request(grant, &decision, target.as_ref());
+            if self
+                .hook
+                .as_mut()
+                .is_some_and(|hook| !hook.allows_name(&request))
+            {
+                decision = decision.denied(Reason::Hook);
             }
         }
+        if let Some(reason) = decision.reason {
+            let request = self.claim_request(grant, &decision, target.as_ref());
+            self.deny(request, decision.verdict, env);
+            return Err(NameDenied {
+                explanation: inspector.explanation(decision.name.as_deref(), reason),
+            });
+        }
+        // The flow's own line has said as much.
+        let is_news = flow.audited.is_none() || flow.name != decision.name || target.is_some();
+        if decision.audited.is_some() && is_news {
+            let request = self.claim_request(grant, &decision, target.as_ref());
+            self.record.audited(request, env);
+        }
+        inspector.allow(decision.mode, decision.proxy_name());
+        // Naming a server without a quota does not free a connection from the one that it has.
+        if let Some(quota) = self.quota_for(decision.verdict) {
+            grant.set_quota(Some(quota));
+        }
+        grant.set_claim(decision.name, target, self.fence.rule(decision.verdict));
+        Ok(())
+    }
+
+    /// A request for a name in the stream of `grant`, which is for the peer itself or for a proxy's `target`.
+    fn claim_request(
+        &mut self,
+        grant: &Grant,
+        decision: &passt_fence::Decision,
+        target: Option<&Target>,
+    ) -> Request {
+        let mut request = Request {
+            kind: RequestKind::ServerName,
+            name: decision.name.clone(),
+            rule: self.fence.rule(decision.verdict),
+            reason: decision.reason.or(decision.audited),
+            ..self.record.request(grant)
+        };
+        let addr = match target {
+            Some(Target {
+                server: Server::Addr(addr),
+                port,
+            }) => {
+                (request.translated, request.port) = (Some(Endpoint::new(*addr, *port)), *port);
+                Some(*addr)
+            }
+            Some(Target { port, .. }) => {
+                request.port = *port;
+                None
+            }
+            None => Some(decision.destination().addr),
+        };
+        if request.reason.is_some_and(Reason::is_up_to_the_rules) {
+            request.remedy = self.fence.remedy(
+                Protocol::Tcp,
+                addr,
+                request.port,
+                request.name.as_deref(),
+                self.topology.host(),
+            );
+        }
+        request
     }
 
     /// For a connection to the HTTP proxy whose stream has turned out not to be plain HTTP.
@@ -153,36 +255,15 @@ impl Gatekeeper {
         Some(self.proxy_request(grant.decision()?, true))
     }
 
-    pub(super) fn deny(
-        &mut self,
-        grant: &Grant,
-        name: Option<Arc<Name>>,
-        verdict: Verdict,
-        reason: Reason,
-        env: &mut Env,
-    ) {
+    /// Records the denial of an open flow, with the rule behind `verdict` if that has denied it.
+    pub(super) fn deny(&mut self, request: Request, verdict: Verdict, env: &mut Env) {
         let verdict = if verdict.is_allowed {
             Verdict::DENIED
         } else {
             verdict
         };
         self.fence.count(verdict);
-        let request = self.request(grant, name, verdict, Some(reason));
-        self.record.denied(request, env);
-    }
-
-    pub(super) fn request(
-        &mut self,
-        grant: &Grant,
-        name: Option<Arc<Name>>,
-        verdict: Verdict,
-        reason: Option<Reason>,
-    ) -> Request {
-        Request {
-            name,
-            rule: self.fence.rule(verdict),
-            reason,
-            ..self.record.request(grant)
-        }
+        let rule = self.fence.rule(verdict);
+        self.record.denied(Request { rule, ..request }, env);
     }
 }

@@ -123,6 +123,8 @@ pub(crate) struct Arrival {
     /// The IP version to go on with.
     pub(super) family: Family,
     fallback: Fallback,
+    /// The embedder has opened it, and not a client of a forwarded port.
+    pub(super) is_callers: bool,
 }
 
 impl Arrival {
@@ -137,6 +139,15 @@ impl Arrival {
         }
     }
 
+    /// A connection that the embedder opens to the guest's `port`, which seems to come from `client`.
+    pub(crate) fn from_caller(client: Endpoint, port: Port) -> Self {
+        let rule = Forward::mapping(Protocol::Tcp, port, port);
+        Self {
+            is_callers: true,
+            ..Self::new(&rule, Side::Host, client, Endpoint::new(client.addr, port))
+        }
+    }
+
     pub(crate) fn new(rule: &Forward, side: Side, client: Endpoint, asked: Endpoint) -> Self {
         // `localhost` is either version by chance. A remote client's choice stands.
         let is_either = rule.listen.is_none() && rule.target.is_none() && client.addr.is_loopback();
@@ -145,6 +156,7 @@ impl Arrival {
             protocol: rule.protocol,
             client,
             asked,
+            is_callers: false,
             target: rule.target,
             port: rule.map(asked.port),
             family: rule.target.unwrap_or(client.addr).family(),

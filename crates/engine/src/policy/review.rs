@@ -32,9 +32,14 @@ impl Gatekeeper {
             .map_or((Via::Direct, Mode::Record, None), |old| {
                 (old.route, old.mode, old.dns)
             });
-        let Some(mut decision) = self.ask_rules(grant, env) else {
+        let old_detour = grant.decision().and_then(|old| old.detour().cloned());
+        let Some(mut decision) = self.ask_rules(grant, grant.findings(), env) else {
             grant.forget_rule();
-            return Review::Keep;
+            return if old_detour.is_some() {
+                Review::Close(CloseReason::Ended)
+            } else {
+                Review::Keep
+            };
         };
         let claim = grant.claim().filter(|_| decision.is_allowed());
         let by_claim = claim.as_ref().map(|claim| {
@@ -56,16 +61,19 @@ impl Gatekeeper {
             denial = denial.or(Some(Reason::Unreadable));
         }
         if let Some(reason) = denial {
-            self.deny(grant, grant.name().cloned(), verdict, reason, env);
+            let request = self.explained(Some(reason), grant);
+            self.deny(request, verdict, env);
             return Review::Close(CloseReason::Denied);
         }
         // It is allowed, but must start again to go elsewhere.
         if (decision.route == Via::Resolvers && old_route != Via::Resolvers)
+            || decision.detour() != old_detour.as_ref()
             || (old_dns.is_some() && decision.dns != old_dns && !is_unread)
         {
             return Review::Close(CloseReason::Ended);
         }
         decision.route = old_route;
+        grant.set_quota(self.quota_for(verdict).or(self.quota_for(decision.verdict)));
         let rule = self.fence.rule(verdict);
         grant.set_decision(decision, rule);
         Review::Keep

@@ -49,6 +49,8 @@ impl Route {
 pub(crate) struct ProxyRequest {
     /// Absent if the stream itself is addressed to a proxy.
     pub(crate) handshake: Option<Handshake>,
+    /// The proxy's, in the order in which to try them.
+    pub(crate) addresses: Vec<Endpoint>,
     pub(super) server: Server,
     pub(super) port: Port,
 }

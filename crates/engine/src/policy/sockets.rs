@@ -23,14 +23,29 @@ impl Gatekeeper {
             ..NewFlow::new(Protocol::Udp, real)
         };
         let decision = self.fence.judge(flow, self.topology.host(), env.now());
+        let is_direct = decision.route == Via::Direct && decision.name_to_resolve().is_none();
         let Some(reason) = decision
             .reason
-            .or((decision.route != Via::Direct).then_some(Reason::NotAllowed))
+            .or((!is_direct).then_some(Reason::NotAllowed))
         else {
             return true;
         };
         self.fence.count(decision.verdict);
-        let request = self.request(grant, decision.name, decision.verdict, Some(reason));
+        let remedy = self.fence.remedy(
+            Protocol::Udp,
+            Some(real.addr),
+            real.port,
+            decision.name.as_deref(),
+            self.topology.host(),
+        );
+        let request = Request {
+            name: decision.name,
+            rule: self.fence.rule(decision.verdict),
+            reason: Some(reason),
+            remedy: remedy.filter(|_| reason.is_up_to_the_rules()),
+            port: real.port,
+            ..self.record.request(grant)
+        };
         self.record.denied(
             Request {
                 destination: shown,
@@ -45,7 +60,7 @@ impl Gatekeeper {
     /// Whether the rules and the proxy would let the guest send datagrams to `real`, which has no name.
     pub(crate) fn allows_udp(&self, real: Endpoint) -> bool {
         let (subject, host) = (Subject::new(Protocol::Udp, real), self.topology.host());
-        self.policy().judge(&subject, host).is_allowed
+        (self.audits() || self.policy().judge(&subject, host).is_allowed)
             && !self
                 .proxy()
                 .is_some_and(|proxy| proxy.takes(real.addr, &subject, host))
@@ -73,11 +88,12 @@ impl Gatekeeper {
     /// connected, and then reset. Where we do not listen, it is refused at once.
     pub(crate) fn listen(&self, port: Port) -> Option<Vec<Addr>> {
         let is_allowed = |addr: &Addr| {
-            self.policy().allows(
-                Protocol::Tcp,
-                Endpoint::new(*addr, port),
-                self.topology.host(),
-            )
+            self.audits()
+                || self.policy().allows(
+                    Protocol::Tcp,
+                    Endpoint::new(*addr, port),
+                    self.topology.host(),
+                )
         };
         let families = Family::ALL
             .into_iter()

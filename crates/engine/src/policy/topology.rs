@@ -139,6 +139,28 @@ impl Topology {
         })
     }
 
+    /// The resolvers that the user has pinned, or else the host's.
+    pub(crate) fn resolvers(&self) -> Vec<Target> {
+        let pinned = Family::ALL
+            .into_iter()
+            .filter_map(|family| self.config.translation.aliases[family].dns_host);
+        let mut resolvers: Vec<_> = pinned.map(|addr| Resolver::new(addr, 0)).collect();
+        resolvers.dedup();
+        let resolvers = if resolvers.is_empty() {
+            &self.host.resolvers
+        } else {
+            &resolvers
+        };
+        resolvers
+            .iter()
+            .map(|resolver| self.resolver_target(*resolver, Port::DNS))
+            .collect()
+    }
+
+    pub(crate) fn set_proxy_host(&mut self, name: String, addresses: Vec<Addr>) {
+        self.config.proxy_hosts.insert(name, addresses);
+    }
+
     pub(crate) fn resolver_target(&self, resolver: Resolver, port: Port) -> Target {
         let target = self.target(Side::Host, Endpoint::new(resolver.addr, port));
         let scope = if resolver.scope == 0 {

@@ -101,10 +101,14 @@ impl Streams {
     pub(super) fn remove(
         &mut self,
         id: EntryId,
-        reason: CloseReason,
+        mut reason: CloseReason,
         cx: &mut Context<'_>,
     ) -> Option<Stream> {
         let (stream, now) = (self.flows.remove(id)?, cx.env.now());
+        if cx.env.limits().forget(id) {
+            cx.gate.on_quota_exceeded(&stream.grant, cx.env);
+            reason = CloseReason::Denied;
+        }
         cx.gate
             .on_closed(&stream.grant, reason, || stream.status(id, now), cx.env);
         Some(stream)
@@ -120,6 +124,13 @@ impl Streams {
         self.wake(id, env);
     }
 
+    /// No guest will come back for the connections on the link. Their peers get the rest, and a reset.
+    pub(crate) fn on_guest_lost(&mut self, env: &mut Env) {
+        for id in self.ids_where(Stream::is_relay) {
+            self.dismiss_guest(id, env);
+        }
+    }
+
     /// Has each connection judged again, after the rules have changed.
     pub(crate) fn review(&mut self, cx: &mut Context<'_>) {
         for id in self.ids_where(|_| true) {
@@ -130,6 +141,7 @@ impl Streams {
                 Kind::Relay(relay) => relay.review(&mut stream.grant, cx.gate, cx.env),
                 _ => cx.gate.review(&mut stream.grant, false, cx.env),
             };
+            cx.env.limits().set_quota(id, stream.grant.quota());
             if let Review::Close(reason) = review {
                 self.close(id, reason, cx);
             }

@@ -83,7 +83,7 @@ enum Kind {
     Relay(Relay),
     /// Between two sockets, past the link.
     Splice(Splice),
-    /// Its client waits for the hook's verdict.
+    /// Its client waits for a verdict.
     Undecided(Box<Client>),
     /// Another thread carries it for now.
     Away,
@@ -227,7 +227,7 @@ impl Streams {
             Kind::Relay(relay) => {
                 relay.serve(id, link, &mut stream.grant, &mut self.resources, gate, env)
             }
-            Kind::Splice(splice) => (splice.serve(&mut self.resources, env), splice.fate()),
+            Kind::Splice(splice) => (splice.serve(id, &mut self.resources, env), splice.fate()),
             Kind::Undecided(_) | Kind::Away => (Next::Event, Fate::Keep(None)),
         };
         let now = env.now();

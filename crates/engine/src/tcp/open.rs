@@ -256,6 +256,7 @@ impl Streams {
             || stream.status(id, now),
             cx.env,
         );
+        cx.env.limits().set_quota(id, stream.grant.quota());
         let is_inbound = stream.grant.origin().side() == Side::Host;
         let watched = stream.kind.sockets().try_for_each(|(side, socket)| {
             cx.env

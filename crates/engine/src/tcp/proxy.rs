@@ -56,10 +56,10 @@ pub(super) struct ProxyDial {
 }
 
 impl ProxyDial {
-    pub(super) fn new(request: ProxyRequest, dialer: &Dialer<'_>) -> Self {
+    pub(super) fn new(mut request: ProxyRequest, dialer: &Dialer<'_>) -> Self {
         Self {
+            others: std::mem::take(&mut request.addresses).into(),
             request,
-            others: dialer.gate.proxy_addresses().into(),
             current: None,
             attempts: 0,
             attempt_ends: None,
@@ -86,7 +86,8 @@ impl ProxyDial {
         if self.current.is_some() && self.attempt_ends.take_if(|ends| *ends <= now).is_none() {
             return None;
         }
-        let mut failure = None;
+        // Its name has no address.
+        let mut failure = (self.attempts == 0).then(|| io::ErrorKind::NotFound.into());
         while let Some(address) = self.others.pop_front() {
             match dialer.connect(&dialer.gate.topology().target(Side::Host, address)) {
                 Ok(dialed) => {

@@ -6,10 +6,11 @@ use std::time::Duration;
 use arrayvec::ArrayVec;
 use passt_linux::{Interest, MAX_SPANS, Span, SpanMut};
 use passt_tcp::{HostSocket, Peeked, Rest};
+use passt_wire::Bytes;
 
 use super::dial::STREAM_INTEREST;
 use super::time_wait::allow_reuse;
-use crate::io::{EntryId, Env, Owner, Side, Socket, zero_if_would_block};
+use crate::io::{EntryId, Env, Owner, Quota, Side, Socket, zero_if_would_block};
 
 /// The kernel announces data as both of these.
 const DATA: Interest = Interest::READ.union(Interest::URGENT);
@@ -27,7 +28,7 @@ const MAX_KEEP_COUNT: i32 = 127;
 enum Cursor {
     /// At the first byte. Most short connections never need another.
     Unset,
-    At(usize),
+    At(u32),
     /// At the first byte: `SO_PEEK_OFF` came to TCP with Linux 6.9, and 6.10 for IPv6.
     Unsupported,
 }
@@ -42,6 +43,8 @@ pub(super) enum Closer {
 pub(super) struct PeerSocket {
     socket: Box<dyn Socket>,
     cursor: Cursor,
+    /// Under a rate limit: the bytes in the socket that have been read once, and so are paid for.
+    paid: u32,
     /// The peer has ended its stream.
     peer_closed: bool,
     /// The peer has sent urgent data, at which reads stop short.
@@ -61,6 +64,7 @@ impl PeerSocket {
         Self {
             socket,
             cursor: Cursor::Unset,
+            paid: 0,
             peer_closed: false,
             saw_urgent: false,
             unheeded: 0,
@@ -127,13 +131,13 @@ impl PeerSocket {
         match self.cursor {
             Cursor::Unsupported => return offset,
             Cursor::Unset if offset == 0 => return 0,
-            Cursor::At(position) if position == offset => return 0,
+            Cursor::At(position) if position as usize == offset => return 0,
             _ => {}
         }
         let moved = self
             .socket
             .set_option(libc::SOL_SOCKET, libc::SO_PEEK_OFF, offset as i32);
-        self.cursor = moved.map_or(Cursor::Unsupported, |()| Cursor::At(offset));
+        self.cursor = moved.map_or(Cursor::Unsupported, |()| Cursor::At(offset as u32));
         if self.cursor == Cursor::Unsupported {
             offset
         } else {
@@ -162,7 +166,7 @@ impl PeerSocket {
             }
         };
         if let Cursor::At(position) = &mut self.cursor {
-            *position += len;
+            *position += len as u32;
         }
         Ok(Some(len))
     }
@@ -214,41 +218,8 @@ impl Peer<'_> {
         }
     }
 
-    fn mute(&mut self, muted: bool) {
-        if std::mem::replace(&mut self.inner.muted, muted) != muted {
-            self.watch_anew();
-        }
-    }
-
-    /// This also reports what is so now.
-    fn watch_anew(&mut self) {
-        let mut interest = STREAM_INTEREST;
-        interest.set(DATA, !self.inner.muted);
-        let owner = Owner::Stream(self.id, Side::Host);
-        self.env.rewatch(&*self.inner.socket, owner, interest);
-    }
-}
-
-impl HostSocket for Peer<'_> {
-    fn send(&mut self, data: &[Span<'_>]) -> io::Result<usize> {
-        zero_if_would_block(self.inner.socket.send(data))
-            .inspect_err(|_| self.inner.has_failed = true)
-    }
-
-    fn send_room(&mut self) -> usize {
-        // The kernel's bookkeeping comes out of the same space.
-        self.inner
-            .socket
-            .send_space()
-            .map_or(0, |space| space - space / 8)
-    }
-
-    fn await_room(&mut self) {
-        // Polling a full socket is what makes it report room.
-        self.watch_anew();
-    }
-
-    fn peek(&mut self, offset: usize, room: &[SpanMut<'_>]) -> io::Result<Peeked> {
+    #[inline]
+    fn peek_freely(&mut self, offset: usize, room: &[SpanMut<'_>]) -> io::Result<Peeked> {
         let inner = &mut *self.inner;
         // A short read proves that the socket is drained, but not at urgent data,
         // and only counting tells whether the stream ends there.
@@ -276,11 +247,142 @@ impl HostSocket for Peer<'_> {
         })
     }
 
+    fn mute(&mut self, muted: bool) {
+        if std::mem::replace(&mut self.inner.muted, muted) != muted {
+            self.watch_anew();
+        }
+    }
+
+    /// This also reports what is so now.
+    fn watch_anew(&mut self) {
+        let mut interest = STREAM_INTEREST;
+        interest.set(DATA, !self.inner.muted);
+        let owner = Owner::Stream(self.id, Side::Host);
+        self.env.rewatch(&*self.inner.socket, owner, interest);
+    }
+}
+
+/// Under a rate limit or a quota.
+impl Peer<'_> {
+    /// Has what the guest sends from here on count against `quota`.
+    pub(super) fn set_quota(&mut self, quota: Option<&Quota>) {
+        self.env.limits().set_quota(self.id, quota);
+    }
+
+    #[cold]
+    fn send_limited(&mut self, data: Bytes<'_>) -> io::Result<usize> {
+        let (id, now) = (self.id, self.env.now());
+        let allowance = self
+            .env
+            .limits()
+            .allowance(id, Side::Guest, now)
+            .ok_or(io::ErrorKind::QuotaExceeded)?;
+        let spans: ArrayVec<_, MAX_SPANS> = data.take(allowance).spans().take(MAX_SPANS).collect();
+        let sent = if allowance == 0 {
+            0
+        } else {
+            zero_if_would_block(self.inner.socket.send(&spans))?
+        };
+        self.env.limits().charge(id, Side::Guest, sent);
+        // The socket is not full, and so would not report room by itself.
+        if sent == allowance && sent < data.len() {
+            self.await_room();
+        }
+        Ok(sent)
+    }
+
+    #[cold]
+    fn peek_limited(&mut self, offset: usize, room: &[SpanMut<'_>]) -> io::Result<Peeked> {
+        let (id, now, paid) = (self.id, self.env.now(), self.inner.paid as usize);
+        let allowed = paid
+            .saturating_add(self.env.limits().room(Side::Host, now))
+            .saturating_sub(offset);
+        let room = shortened(room, allowed);
+        let mut peeked = match room.is_empty() {
+            // The end of the stream costs nothing.
+            true => match self.inner.socket.unread()? <= offset && self.inner.peer_closed {
+                true => Peeked {
+                    len: 0,
+                    rest: Rest::End,
+                },
+                false => Peeked {
+                    len: 0,
+                    rest: Rest::More,
+                },
+            },
+            false => self.peek_freely(offset, &room)?,
+        };
+        if peeked.len > 0 {
+            let end = paid.max(offset + peeked.len);
+            self.env.limits().charge(id, Side::Host, end - paid);
+            self.inner.paid = end as u32;
+        }
+        if peeked.rest == Rest::More
+            && peeked.len == allowed
+            && self.env.limits().wait(id, Side::Host)
+        {
+            peeked.rest = Rest::Drained;
+        }
+        Ok(peeked)
+    }
+}
+
+/// The first `len` bytes of `room`.
+pub(super) fn shortened<'a>(
+    room: &[SpanMut<'a>],
+    mut len: usize,
+) -> ArrayVec<SpanMut<'a>, MAX_SPANS> {
+    let spans = room.iter().map(|span| {
+        let span = span.take(len);
+        len -= span.len();
+        span
+    });
+    spans
+        .filter(|span| !span.is_empty())
+        .take(MAX_SPANS)
+        .collect()
+}
+
+impl HostSocket for Peer<'_> {
+    fn send(&mut self, data: &[Span<'_>]) -> io::Result<usize> {
+        let sent = match self.env.limits().applies_to(self.id) {
+            true => self.send_limited(Bytes::new(data)),
+            false => zero_if_would_block(self.inner.socket.send(data)),
+        };
+        sent.inspect_err(|_| self.inner.has_failed = true)
+    }
+
+    fn send_room(&mut self) -> usize {
+        // The kernel's bookkeeping comes out of the same space.
+        let room = self
+            .inner
+            .socket
+            .send_space()
+            .map_or(0, |space| space - space / 8);
+        let now = self.env.now();
+        room.min(self.env.limits().room(Side::Guest, now))
+    }
+
+    fn await_room(&mut self) {
+        // Polling a full socket is what makes it report room.
+        if !self.env.limits().wait(self.id, Side::Guest) {
+            self.watch_anew();
+        }
+    }
+
+    fn peek(&mut self, offset: usize, room: &[SpanMut<'_>]) -> io::Result<Peeked> {
+        match self.env.limits().limits_rate() {
+            true => self.peek_limited(offset, room),
+            false => self.peek_freely(offset, room),
+        }
+    }
+
     fn discard(&mut self, count: usize) -> io::Result<()> {
         self.inner.socket.discard(count)?;
         if let Cursor::At(position) = &mut self.inner.cursor {
-            *position = position.saturating_sub(count);
+            *position = position.saturating_sub(count as u32);
         }
+        self.inner.paid = self.inner.paid.saturating_sub(count as u32);
         Ok(())
     }
 

@@ -48,7 +48,8 @@ impl Streams {
         if self.resources.pool.is_crowded() || other.resources.pool.is_crowded() {
             return None;
         }
-        self.bytes_if_movable(id)?;
+        self.bytes_if_movable(id)
+            .filter(|_| !env.limits().applies_to(id))?;
         let stream = self.flows.get(id)?;
         let key = match &stream.kind {
             Kind::Relay(relay) => Key::Link(*relay.key()),

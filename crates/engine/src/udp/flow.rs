@@ -146,6 +146,9 @@ impl Flow {
             Some(_) => self.unsettled = None,
             None => {}
         }
+        if !self.admits(from, &batch, cx) {
+            return;
+        }
         self.activity.record(from, &batch, cx.env);
         match self
             .lookups
@@ -155,6 +158,27 @@ impl Flow {
             true => self.relay_dns(id, from, batch, sockets, cx),
             false => self.send(id, from.other(), batch, link, sockets, cx),
         }
+    }
+
+    /// Whether the rate limit and the flow's quota have room for `batch`.
+    #[inline]
+    fn admits(&self, from: Side, batch: &DatagramBatch<'_>, cx: &mut Context<'_>) -> bool {
+        let now = cx.env.now();
+        if !cx
+            .env
+            .limits()
+            .admit_datagrams(from, || batch.payload.len(), now)
+        {
+            cx.env.count(Counter::RateLimited, batch.count() as u64);
+            return false;
+        }
+        let quota = self.grant.quota().filter(|_| from == Side::Guest);
+        // An empty datagram can carry a signal too.
+        let fits = quota.is_none_or(|quota| quota.take(batch.payload.len().max(1)));
+        if !fits {
+            cx.gate.on_quota_exceeded(&self.grant, cx.env);
+        }
+        fits
     }
 
     /// What goes on is the copy that was judged, because a guest can change its own memory.
@@ -319,6 +343,9 @@ impl Flow {
         let Some((&guest, &host)) = self.link_and_socket() else {
             return false;
         };
+        if !self.admits(Side::Host, &datagram, cx) {
+            return true;
+        }
         match host.is_multipoint() {
             // Answers must not prolong the time for answers.
             true => self.activity.count(Side::Host, &datagram, cx.env),

@@ -1,19 +1,21 @@
 //! What the caller asks of the first thread between rounds, passed on to the owners concerned.
 
 use std::io;
+use std::os::fd::OwnedFd;
 
-use passt_inany::Addr;
+use passt_inany::{Addr, Endpoint, Family, Port};
 use passt_rules::{Direction, Forward, HostView, Policy, PortSet};
 use passt_wire::{Mac, Sink};
 
+use super::primary::Vmm;
 use super::threads::Threads;
 use super::{Driver, Primary, QueueWorker, Worker};
-use crate::api::{CloseReason, FlowId, FlowStatus, RequestId, Table, Verdict};
+use crate::api::{Answer, CloseReason, FlowId, FlowStatus, RequestId, Table, Verdict};
 use crate::forward::{ForwardError, Forwards};
-use crate::io::{Cause, Counter, Env, Network, Next};
-use crate::policy::{Context, Gatekeeper};
+use crate::io::{Cause, Counter, Env, Network, Next, RESERVED_BY_FLOWS};
+use crate::policy::{Arrival, Context, Gatekeeper, Origin, Settled};
 use crate::state::{Migration, Owners, SavedState, TcpRepair};
-use crate::tcp::{Drain, Streams};
+use crate::tcp::{Drain, Streams, prepare_stream};
 use crate::udp::Datagrams;
 
 /// The most turns that a listener gets, at the start of a drain, for the clients that it has queued.
@@ -69,6 +71,10 @@ impl Worker<Primary> {
         &mut self.role.gate
     }
 
+    pub(crate) fn is_link_attached(&self) -> bool {
+        self.role.vmm == Vmm::Attached
+    }
+
     pub(crate) fn has_link(&self) -> bool {
         self.role.link.exists()
     }
@@ -77,13 +83,21 @@ impl Worker<Primary> {
 /// Settings.
 impl Worker<Primary> {
     pub(crate) fn set_policy(&mut self, policy: Policy) {
+        self.change_rules(|gate| gate.set_policy(policy));
+    }
+
+    pub(crate) fn set_audit(&mut self, audits: bool) {
+        self.change_rules(|gate| gate.set_audit(audits));
+    }
+
+    fn change_rules(&mut self, change: impl FnOnce(&mut Gatekeeper)) {
         self.recall_all();
         self.role
             .migration
             .iter_mut()
             .for_each(Migration::on_policy_changed);
         let (streams, datagrams, forwards, cx) = &mut self.owners();
-        cx.gate.set_policy(policy);
+        change(cx.gate);
         streams.review(cx);
         datagrams.review(cx);
         forwards.follow_policy(datagrams, cx);
@@ -137,18 +151,62 @@ impl Worker<Primary> {
 impl Worker<Primary> {
     /// Returns whether a flow still waited for the verdict.
     pub(crate) fn decide(&mut self, request: RequestId, verdict: Verdict) -> bool {
-        let (streams, datagrams, _, cx) = &mut self.owners();
-        let Some((flow, question)) = cx.gate.take_question(request) else {
-            return false;
-        };
-        match flow.entry() {
-            (Table::Streams, id) => {
-                datagrams.make_room(cx);
-                streams.on_verdict(id, question, verdict, cx);
-            }
-            (Table::Datagrams, id) => datagrams.on_verdict(id, question, verdict, cx),
+        let settled = self.role.gate.on_verdict(request, verdict);
+        self.settle(Vec::from_iter(settled))
+    }
+
+    /// Returns whether a flow still waited for the answer.
+    pub(crate) fn answer(&mut self, request: RequestId, answer: Answer) -> bool {
+        let settled = self.role.gate.on_answer(request, answer, &mut self.env);
+        self.settle(settled)
+    }
+
+    pub(crate) fn set_asking(&mut self, has_user: bool) {
+        let settled = self.role.gate.set_asking(has_user, &mut self.env);
+        self.settle(settled);
+    }
+
+    /// Returns whether there were any.
+    fn settle(&mut self, settled: Vec<Settled>) -> bool {
+        let has_any = !settled.is_empty();
+        self.role.settle(settled, &mut self.streams, &mut self.env);
+        has_any
+    }
+
+    pub(crate) fn connect_to_guest(&mut self, socket: OwnedFd, port: Port) -> io::Result<()> {
+        /// The source ports that the guest sees are taken in turn from the dynamic range (RFC 6335).
+        const FIRST_DYNAMIC_PORT: u16 = 0xc000;
+        let topology = self.role.gate.topology();
+        if port == Port::ANY || !topology.settings().tcp {
+            return Err(io::Error::new(
+                io::ErrorKind::InvalidInput,
+                "a connection needs TCP, and a port from 1 to 65535",
+            ));
         }
-        true
+        if self.role.drain.is_some() || self.role.migration.is_some() {
+            return Err(io::Error::new(
+                io::ErrorKind::ConnectionRefused,
+                "the guest is stopping or migrating",
+            ));
+        }
+        let family = if topology.is_on(Family::V4) {
+            Family::V4
+        } else {
+            Family::V6
+        };
+        let source = Port(FIRST_DYNAMIC_PORT | self.env.take_serials(1) as u16);
+        let client = Endpoint::new(Addr::loopback(family), source);
+        let (streams, datagrams, _, cx) = &mut self.owners();
+        datagrams.make_room(cx);
+        let socket = cx.env.network().adopt(socket, client)?;
+        cx.env.check_headroom(&*socket, RESERVED_BY_FLOWS)?;
+        prepare_stream(&*socket)?;
+        streams.on_accepted(
+            Origin::Listener(Arrival::from_caller(client, port)),
+            socket,
+            cx,
+        );
+        Ok(())
     }
 
     /// Returns whether the flow was still there.
@@ -237,6 +295,8 @@ impl Worker<Primary> {
     /// Drains, and takes nothing more from the guest. Returns whether the link is still needed.
     pub(crate) fn stop(&mut self) -> bool {
         self.start_drain();
+        let waiting = self.role.gate.deny_waiting(&mut self.env);
+        self.settle(waiting);
         self.role.gate.stop();
         if let Some(drain) = &self.role.drain {
             drain.dismiss_guest(&mut self.streams, &mut self.env);

@@ -24,7 +24,7 @@ pub(crate) use self::driver::{Driver, Pause};
 pub(crate) use self::primary::Primary;
 pub use self::threads::QueueWorker;
 use crate::api::Event;
-use crate::io::{Cause, Counter, EntryId, Env, Next, Owner, Task};
+use crate::io::{Cause, Counter, EntryId, Env, Next, Owner, Side, Task};
 use crate::policy::Gatekeeper;
 use crate::tcp::{End, Streams};
 
@@ -139,9 +139,27 @@ impl<R: Role> Worker<R> {
         if self.env.acks_due().is_some_and(|due| due <= self.env.now()) {
             self.streams.hurry_acks(&mut self.env);
         }
+        if self
+            .env
+            .limits_due()
+            .is_some_and(|due| due <= self.env.now())
+        {
+            self.release_limited();
+        }
         let is_full = self.give_turns(link);
         self.role.after_turns(&mut self.streams, &mut self.env);
         self.link_full = is_full || self.env.outbox().drain_into(link).is_err();
+    }
+
+    /// Tells the connections that the rate limit has held back what their sockets would have.
+    #[cold]
+    fn release_limited(&mut self) {
+        for (from, ready) in [(Side::Guest, Interest::WRITE), (Side::Host, Interest::READ)] {
+            let now = self.now();
+            for id in self.env.limits().take_waiting(from, now) {
+                self.on_ready(Owner::Stream(id, Side::Host), ready);
+            }
+        }
     }
 
     /// Serves the tasks that waited for the link, then those that just woke, then some of the
@@ -205,6 +223,7 @@ impl<R: Role> Worker<R> {
         let deadlines = [
             self.streams.next_deadline(),
             self.env.acks_due(),
+            self.env.limits_due(),
             self.role.next_deadline(self.now()),
         ];
         deadlines.into_iter().flatten().min()

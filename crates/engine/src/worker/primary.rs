@@ -1,7 +1,7 @@
 //! The first thread's role. It opens and closes every flow, and has all that exists once for a
 //! guest, so that rules, limits and ports need no lock.
 
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use passt_linux::Interest;
 use passt_tap::LinkEvent;
@@ -9,11 +9,12 @@ use passt_wire::{Batch, Sink};
 
 use super::threads::{Queue, Threads};
 use super::{Role, ingress};
-use crate::api::Event;
+use crate::api::{Event, Table};
 use crate::forward::{Accepted, Forwards};
 use crate::io::{Cause, EntryId, Env, ListenerId, Next, Owner, Task};
 use crate::link::GuestLink;
-use crate::policy::{Context, Gatekeeper};
+use crate::policy::{Context, Gatekeeper, Settled};
+use crate::resolve::OwnLookups;
 use crate::state::Migration;
 use crate::tcp::{Drain, End, Streams};
 use crate::udp::Datagrams;
@@ -21,11 +22,25 @@ use crate::udp::Datagrams;
 /// The connections that a listener takes in one turn, once the first is on its way.
 const ACCEPT_BATCH: usize = 16;
 
+/// How long a VMM that has gone may take to come back for its connections.
+const RECONNECT_TIMEOUT: Duration = Duration::from_secs(30);
+
+/// Whether a VMM is at the other end of the link.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Vmm {
+    Absent,
+    Attached,
+    /// It has gone, and its connections are kept until then.
+    Awaited(Instant),
+}
+
 pub(crate) struct Primary {
     pub(super) gate: Gatekeeper,
     pub(super) link: GuestLink,
     pub(super) datagrams: Datagrams,
     pub(super) forwards: Forwards,
+    lookups: OwnLookups,
+    pub(super) vmm: Vmm,
     /// Present if the link has further queues.
     pub(super) threads: Option<Threads>,
     /// Present from the saving or loading of the state until the guest runs here.
@@ -45,6 +60,8 @@ impl Primary {
             link,
             datagrams,
             forwards,
+            lookups: OwnLookups::default(),
+            vmm: Vmm::Absent,
             threads: None,
             migration: None,
             drain: None,
@@ -110,6 +127,48 @@ impl Primary {
         Next::Turn
     }
 
+    /// Goes on with flows whose wait is over.
+    pub(super) fn settle(
+        &mut self,
+        settled: impl IntoIterator<Item = Settled>,
+        streams: &mut Streams,
+        env: &mut Env,
+    ) {
+        let cx = &mut Context::new(&mut self.gate, &mut self.link, env);
+        for Settled {
+            flow,
+            question,
+            verdict,
+        } in settled
+        {
+            match flow.entry() {
+                (Table::Streams, id) => {
+                    self.datagrams.make_room(cx);
+                    streams.on_verdict(id, question, verdict, cx);
+                }
+                (Table::Datagrams, id) => self.datagrams.on_verdict(id, question, verdict, cx),
+            }
+        }
+    }
+
+    /// When our own lookups have work.
+    #[inline]
+    fn lookups_due(&self, now: Instant) -> Option<Instant> {
+        self.gate
+            .has_names_to_resolve()
+            .then_some(now)
+            .or_else(|| self.lookups.next_deadline())
+    }
+
+    /// When the connections of a VMM that has gone are reset. In a migration, they live on elsewhere.
+    #[inline]
+    fn vmm_due(&self) -> Option<Instant> {
+        match self.vmm {
+            Vmm::Awaited(until) if self.migration.is_none() => Some(until),
+            _ => None,
+        }
+    }
+
     /// Closes every flow once the drain is over.
     fn check_drain(&mut self, streams: &mut Streams, env: &mut Env) {
         let cx = &mut Context::new(&mut self.gate, &mut self.link, env);
@@ -139,6 +198,7 @@ impl Role for Primary {
         self.recall_all(streams, env);
         match event {
             LinkEvent::Up => {
+                self.vmm = Vmm::Attached;
                 // What waits was made for another guest's offloads.
                 env.outbox().clear();
                 self.link.greet(env);
@@ -146,6 +206,10 @@ impl Role for Primary {
                 streams.resend_now(env.now());
             }
             LinkEvent::Disconnected => {
+                // One that connects and goes without ever running prolongs nothing.
+                if self.vmm == Vmm::Attached {
+                    self.vmm = Vmm::Awaited(env.now() + RECONNECT_TIMEOUT);
+                }
                 self.link.on_disconnected();
                 self.datagrams.on_link_gone(env.now());
             }
@@ -177,6 +241,16 @@ impl Role for Primary {
             // A segment is about to be sent again.
             self.link.greet_if_unknown(env);
         }
+        let now = env.now();
+        if self.vmm_due().is_some_and(|due| due <= now) {
+            self.vmm = Vmm::Absent;
+            self.recall_all(streams, env);
+            streams.on_guest_lost(env);
+        }
+        if self.lookups_due(now).is_some_and(|due| due <= now) {
+            let settled = self.lookups.run(&mut self.gate, env);
+            self.settle(settled, streams, env);
+        }
         self.link.run_timers(env);
         self.forwards.tcp().run_timers(env);
         self.datagrams
@@ -206,6 +280,7 @@ impl Role for Primary {
         match owner {
             Owner::Datagrams(id) => self.datagrams.on_ready(id, ready, env),
             Owner::Listener(id) => self.forwards.tcp().on_ready(id, env),
+            Owner::Lookup(id) => self.lookups.on_ready(id, env.now()),
             Owner::Stream(..) => {}
         }
     }
@@ -242,6 +317,8 @@ impl Role for Primary {
         let deadlines = [
             self.link.awaits_greeting().then_some(now),
             self.link.next_deadline(),
+            self.lookups_due(now),
+            self.vmm_due(),
             self.datagrams.next_deadline(),
             self.forwards.next_deadline(),
             self.drain.as_ref().map(Drain::deadline),

@@ -1,4 +1,4 @@
-//! Synthetic addresses, for names that only a proxy resolves.
+//! Synthetic addresses, for names whose lookups do not leave the host.
 
 use std::collections::BTreeMap;
 use std::net::Ipv4Addr;

@@ -6,28 +6,40 @@ use std::time::Instant;
 use passt_inany::{Endpoint, Port};
 use passt_rules::{HostView, Name, Protocol, Subject};
 
-use super::{Decision, Fence, Route, spells_an_address};
+use super::{Decision, Fence, Route, Topic, spells_an_address};
 use crate::Reason;
 use crate::inspect::{Claim, Inspector, Mode, Target};
-use crate::proxy::Server;
+use crate::proxy::{Credentials, Scheme, Server};
 
 impl Fence {
     /// What must read an allowed TCP connection, if anything must.
     ///
     /// With `records_names`, its first name is read even if no rule depends on it.
     pub fn inspector(&self, flow: &Decision, records_names: bool) -> Option<Inspector> {
-        match (flow.route, &self.proxy) {
-            (Route::HttpProxy, Some(proxy)) => Some(Inspector::through_proxy(
+        match (flow.route, self.proxy_for(flow)) {
+            (Route::HttpProxy, Some((_, credentials))) => Some(Inspector::through_proxy(
                 flow.mode,
                 flow.server(),
-                proxy.credentials.clone(),
+                credentials.cloned(),
             )),
-            (Route::ProxyItself, Some(proxy)) => {
-                Some(Inspector::to_proxy(proxy.scheme, proxy.credentials.clone()))
+            (Route::ProxyItself, Some((scheme, credentials))) => {
+                Some(Inspector::to_proxy(scheme, credentials.cloned()))
             }
             _ => (records_names || flow.mode != Mode::Record)
                 .then(|| Inspector::new(flow.mode, flow.real.port)),
         }
+    }
+
+    /// What the proxy that `flow` would take speaks, and what it is told of us.
+    pub fn proxy_for<'a>(
+        &'a self,
+        flow: &'a Decision,
+    ) -> Option<(Scheme, Option<&'a Credentials>)> {
+        let of_rule = flow.via().map(|url| (url.scheme, url.credentials.as_ref()));
+        of_rule.or(self
+            .proxy
+            .as_ref()
+            .map(|proxy| (proxy.scheme, proxy.credentials.as_ref())))
     }
 
     /// Judges what the inspector of `flow` has read.
@@ -55,13 +67,27 @@ impl Fence {
                 let real = Endpoint::new(*addr, *port);
                 match name {
                     Some(_) => self.judge_as(Protocol::Tcp, real, name, host),
-                    None => self.judge_by_names(Protocol::Tcp, real, host, now),
+                    None => self.judge_by_names(Protocol::Tcp, real, false, host, now),
                 }
             }
         };
+        // A connection cannot change its way, and a rule's proxy may add credentials for that rule alone.
+        let is_elsewhere = decision.detour() != flow.detour()
+            && (claim.target.is_none()
+                || decision.detour().is_some()
+                || flow.route == Route::HttpProxy);
+        if decision.is_allowed() && is_elsewhere {
+            decision = decision.denied(Reason::WrongRoute);
+        }
+        let mut decision = self.audit(Protocol::Tcp, decision);
+        // No rule about a name closes the host's own servers.
+        let is_for_host = claim.target.is_none() && !flow.is_synthetic && host.owns(flow.real.addr);
         // Keeping a record must not change what is allowed.
         let is_for_our_proxy = flow.route == Route::HttpProxy && claim.target.is_some();
-        if flow.mode == Mode::Record && !is_for_our_proxy {
+        if (flow.mode == Mode::Record || is_for_host) && !is_for_our_proxy {
+            decision.audited = decision
+                .audited
+                .filter(|_| flow.audits_names && !is_for_host);
             (decision.verdict, decision.reason) = (flow.verdict, flow.reason);
         }
         decision
@@ -79,7 +105,11 @@ impl Fence {
             name.is_some_and(|name| known == name || self.search.completes(name, known))
         };
         let known = self.names(flow.real.addr, now).find(means);
-        let mut decision = self.judge_as(Protocol::Tcp, flow.real, known.as_ref().or(name), host);
+        let name = known.as_ref().or(name);
+        // An answer about an address holds for whatever it serves, and one about a name for that name.
+        let is_approved =
+            flow.is_approved && flow.name.as_deref().is_none_or(|own| Some(own) == name);
+        let mut decision = self.judge_with(Protocol::Tcp, flow.real, name, is_approved, host);
         // A `Host` that has not led to this address does not choose where the proxy connects.
         decision.is_by_name &= known.is_some();
         decision
@@ -93,11 +123,11 @@ impl Fence {
         host: &HostView,
     ) -> Decision {
         let nameless = Subject::unresolved(Protocol::Tcp, port);
-        let verdict = self.policy.judge(&nameless.named(name), host);
+        let topic = Topic::Name(Protocol::Tcp, name, port);
         let decision = Decision {
             name: Some(Arc::new(*name)),
             mode: self.mode(&nameless, host),
-            ..Decision::new(verdict, flow.real)
+            ..self.decide(&nameless.named(name), topic, false, flow.real, host)
         };
         let is_strict = flow.mode == Mode::AllowList || flow.route == Route::HttpProxy;
         match is_strict && spells_an_address(name) {

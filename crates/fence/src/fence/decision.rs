@@ -2,13 +2,13 @@
 
 use std::sync::Arc;
 
-use passt_inany::Endpoint;
-use passt_rules::{Name, Verdict};
+use passt_inany::{Addr, Endpoint};
+use passt_rules::{Detour, Name, Terms, Verdict};
 
 use crate::Reason;
 use crate::dns::{AddressLease, DnsServer};
 use crate::inspect::Mode;
-use crate::proxy::Server;
+use crate::proxy::{Server, Url};
 
 /// What becomes of a flow, or of one request on it.
 ///
@@ -19,6 +19,8 @@ pub struct Decision {
     pub verdict: Verdict,
     /// Why it is denied, if it is.
     pub reason: Option<Reason>,
+    /// Why it would be denied, if it is allowed only because the fence [audits](crate::Fence::set_audit).
+    pub audited: Option<Reason>,
     /// The name by which the guest knows the server.
     pub name: Option<Arc<Name>>,
     /// How it is carried.
@@ -27,6 +29,16 @@ pub struct Decision {
     pub mode: Mode,
     /// It leads straight to port 53, of such a server.
     pub dns: Option<DnsServer>,
+    /// The suffixes of its rule.
+    pub(super) terms: Option<Arc<Terms>>,
+    /// An answer has allowed it.
+    pub(super) is_approved: bool,
+    /// A name in its stream could be denied, if the fence did not audit.
+    pub(super) audits_names: bool,
+    /// Its address is one that we made up, and stands for `name`.
+    pub(super) is_synthetic: bool,
+    /// The address that `name` has really.
+    pub(super) resolved: Option<Addr>,
     pub(super) real: Endpoint,
     /// Our proxy is given `name`, and not the address.
     pub(super) is_by_name: bool,
@@ -48,6 +60,8 @@ pub enum Route {
     HttpProxy,
     /// To the proxy, with no handshake: the guest speaks to it itself, through the inspector.
     ProxyItself,
+    /// To the service that its rule names: see [`Decision::detour`].
+    Service,
 }
 
 impl Decision {
@@ -60,6 +74,12 @@ impl Decision {
             route: Route::Direct,
             mode: Mode::Record,
             dns: None,
+            audited: None,
+            terms: None,
+            is_approved: false,
+            audits_names: false,
+            is_synthetic: false,
+            resolved: None,
             real,
             is_by_name: false,
             lease: None,
@@ -76,6 +96,41 @@ impl Decision {
         self.verdict.is_allowed
     }
 
+    /// Where its rule sends it.
+    pub fn detour(&self) -> Option<&Detour> {
+        self.terms.as_ref()?.detour.as_ref()
+    }
+
+    /// The proxy of its rule, which it takes in place of the fence's own.
+    pub fn via(&self) -> Option<&Url> {
+        match self.detour()? {
+            Detour::Proxy(url) => Some(url),
+            _ => None,
+        }
+    }
+
+    /// The name that the caller must resolve before the flow can go anywhere. It is then judged
+    /// again, with [`NewFlow::resolved`](crate::NewFlow::resolved).
+    pub fn name_to_resolve(&self) -> Option<&Name> {
+        let lacks_address = self.is_synthetic
+            && self.resolved.is_none()
+            && !self.is_by_name
+            && self.route != Route::Service;
+        self.name
+            .as_deref()
+            .filter(|_| lacks_address && self.is_allowed())
+    }
+
+    /// The address that was found for [`Decision::name_to_resolve`].
+    pub const fn resolved(&self) -> Option<Addr> {
+        self.resolved
+    }
+
+    /// Whether an answer has allowed it.
+    pub const fn is_approved(&self) -> bool {
+        self.is_approved
+    }
+
     /// The name to give our proxy, unless it is given the address.
     pub fn proxy_name(&self) -> Option<&Name> {
         self.name.as_deref().filter(|_| self.is_by_name)
@@ -83,8 +138,10 @@ impl Decision {
 
     /// Whom our proxy is asked to connect to.
     pub fn server(&self) -> Server {
-        self.proxy_name()
-            .map_or(Server::Addr(self.real.addr), |name| Server::Name(*name))
+        self.proxy_name().map_or(
+            Server::Addr(self.resolved.unwrap_or(self.real.addr)),
+            |name| Server::Name(*name),
+        )
     }
 
     /// The same, denied by the fence itself.
@@ -93,6 +150,7 @@ impl Decision {
         Self {
             verdict: Verdict::DENIED,
             reason: Some(reason),
+            audited: None,
             ..self
         }
     }

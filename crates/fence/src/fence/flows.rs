@@ -4,9 +4,9 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use passt_inany::{Addr, Endpoint, Port};
-use passt_rules::{HostView, Name, Protocol, Subject, Verdict};
+use passt_rules::{Denial, Detour, HostView, Name, Pattern, Protocol, Subject, Verdict};
 
-use super::{Decision, Fence, Route};
+use super::{Decision, Fence, Route, Topic};
 use crate::Reason;
 use crate::dns::{DnsServer, is_benchmarking};
 use crate::inspect::Mode;
@@ -25,16 +25,25 @@ pub struct NewFlow {
     pub is_offered_resolver: bool,
     /// Its first datagram is for port 53, but is no [query](crate::dns::is_query).
     pub is_other_protocol: bool,
+    /// The address that the guest gave for `real`.
+    pub asked: Addr,
+    /// The user has allowed this very flow, so an `ask` rule does.
+    pub is_approved: bool,
+    /// The address that was found for [`Decision::name_to_resolve`].
+    pub resolved: Option<Addr>,
 }
 
 impl NewFlow {
-    /// One with neither flag set.
+    /// One that the guest addresses to `real` itself, with no flag set.
     pub const fn new(protocol: Protocol, real: Endpoint) -> Self {
         Self {
             protocol,
             real,
             is_offered_resolver: false,
             is_other_protocol: false,
+            asked: real.addr,
+            is_approved: false,
+            resolved: None,
         }
     }
 }
@@ -42,6 +51,10 @@ impl NewFlow {
 impl Fence {
     /// Judges a flow to the DNS forwarding address.
     pub fn judge_forwarder(&self, protocol: Protocol, asked: Endpoint) -> Decision {
+        self.audit(protocol, self.judge_resolver(protocol, asked))
+    }
+
+    fn judge_resolver(&self, protocol: Protocol, asked: Endpoint) -> Decision {
         let decision = Decision::new(self.policy.judge_forwarder(protocol, asked), asked);
         match asked.port {
             Port::DNS => Decision {
@@ -64,14 +77,74 @@ impl Fence {
                 ..Decision::new(Verdict::ALLOWED, real)
             };
         }
-        let mut decision = self.judge_by_names(protocol, real, host, now);
+        let mut decision = self.judge_by_names(protocol, real, flow.is_approved, host, now);
         if protocol != Protocol::Icmp && real.port == Port::DNS && real.addr.is_unicast() {
             decision = self.judge_dns_server(flow, decision, host);
+        }
+        if flow.asked != real.addr && decision.is_allowed() {
+            decision.verdict = self.policy.judge_alias(
+                protocol,
+                Endpoint::new(flow.asked, real.port),
+                decision.verdict,
+            );
+            decision.reason = Reason::of(decision.verdict);
+        }
+        let mut decision = self.audit(protocol, decision);
+        if let Some(addr) = flow
+            .resolved
+            .filter(|_| decision.name_to_resolve().is_some())
+        {
+            // Whoever runs the name's zone chooses where it leads.
+            let found = Endpoint::new(addr, real.port);
+            let there = self.audit(
+                protocol,
+                self.judge_with(
+                    protocol,
+                    found,
+                    decision.name.as_deref(),
+                    decision.is_approved,
+                    host,
+                ),
+            );
+            if !there.is_allowed() || there.audited.is_some() {
+                (decision.verdict, decision.reason, decision.audited) =
+                    (there.verdict, there.reason, there.audited);
+            }
+            decision.resolved = Some(addr);
         }
         if decision.is_allowed() {
             self.renew(&mut decision, now);
         }
         decision
+    }
+
+    /// `decision`, or what becomes of it while the fence audits.
+    pub(super) fn audit(&self, protocol: Protocol, mut decision: Decision) -> Decision {
+        if !self.audits {
+            return decision;
+        }
+        decision.audits_names = std::mem::replace(&mut decision.mode, Mode::Record) != Mode::Record;
+        let is_waived =
+            |reason: &mut Reason| reason.is_up_to_the_rules() || *reason == Reason::EncryptedDns;
+        decision.audited = decision.reason.take_if(is_waived);
+        decision.verdict.is_allowed = decision.reason.is_none();
+        carried(protocol, decision)
+    }
+
+    /// The narrowest pattern that would allow a flow to `real`, or without an address to `port` of `name`.
+    pub fn remedy(
+        &self,
+        protocol: Protocol,
+        addr: Option<Addr>,
+        port: Port,
+        name: Option<&Name>,
+        host: &HostView,
+    ) -> Option<Pattern> {
+        let nameless = match addr {
+            Some(addr) => self.nameless(protocol, Endpoint::new(addr, port), name.is_some()),
+            None => Subject::unresolved(protocol, port),
+        };
+        Pattern::for_flow(&name.map_or(nameless, |name| nameless.named(name)), host)
     }
 
     /// The flow has ended. Its address stays open for ten minutes, for a client that has kept it.
@@ -85,10 +158,7 @@ impl Fence {
         let (addr, Some(name)) = (decision.real.addr, &decision.name) else {
             return;
         };
-        let synthetic = self
-            .synthetic
-            .as_mut()
-            .and_then(|table| table.lease(addr, name, now));
+        let synthetic = self.synthetic.lease(addr, name, now);
         decision.lease = synthetic.or_else(|| self.resolved.lease(addr, name, now));
     }
 
@@ -99,7 +169,7 @@ impl Fence {
 
     /// The names of `addr`, the likeliest first.
     pub(super) fn names(&self, addr: Addr, now: Instant) -> impl Iterator<Item = Name> {
-        let synthetic = self.synthetic.as_ref().and_then(|table| table.name(addr));
+        let synthetic = self.synthetic.name(addr);
         let real = self.resolved.names(addr, now).chain(self.hosts.names(addr));
         synthetic
             .into_iter()
@@ -111,18 +181,27 @@ impl Fence {
         &self,
         protocol: Protocol,
         real: Endpoint,
+        is_approved: bool,
         host: &HostView,
         now: Instant,
     ) -> Decision {
         let names = self.names(real.addr, now);
-        let mut decisions = names.map(|name| self.judge_as(protocol, real, Some(&name), host));
+        let mut decisions =
+            names.map(|name| self.judge_with(protocol, real, Some(&name), false, host));
         match decisions.next() {
             Some(likeliest) if likeliest.is_allowed() => likeliest,
-            Some(likeliest) => decisions.find(Decision::is_allowed).unwrap_or(likeliest),
+            Some(likeliest) => match decisions.find(Decision::is_allowed) {
+                Some(allowed) => allowed,
+                // The question was about the likeliest name.
+                None if is_approved => {
+                    self.judge_with(protocol, real, likeliest.name.as_deref(), true, host)
+                }
+                None => likeliest,
+            },
             None if self.is_in_synthetic_range(real.addr) => {
                 Decision::new(Verdict::DENIED, real).denied(Reason::UnknownAddress)
             }
-            None => self.judge_as(protocol, real, None, host),
+            None => self.judge_with(protocol, real, None, is_approved, host),
         }
     }
 
@@ -134,46 +213,91 @@ impl Fence {
         name: Option<&Name>,
         host: &HostView,
     ) -> Decision {
-        let is_synthetic = self
-            .synthetic
-            .as_ref()
-            .is_some_and(|table| table.name(real.addr).is_some());
-        let nameless = match is_synthetic {
-            true => Subject::unresolved(protocol, real.port),
-            // Some tunnels on the host answer every name from this range, which is then on-link.
-            false if name.is_some() && is_benchmarking(real.addr) => {
-                Subject::new(protocol, real).on_internet()
-            }
-            false => Subject::new(protocol, real),
-        };
+        self.judge_with(protocol, real, name, false, host)
+    }
+
+    /// The same, for a flow that the user may have allowed once.
+    pub(super) fn judge_with(
+        &self,
+        protocol: Protocol,
+        real: Endpoint,
+        name: Option<&Name>,
+        is_approved: bool,
+        host: &HostView,
+    ) -> Decision {
+        let is_synthetic = self.synthetic.name(real.addr).is_some();
+        let nameless = self.nameless(protocol, real, name.is_some());
         let subject = name.map_or(nameless, |name| nameless.named(name));
-        let proxy = (self.proxy.as_ref())
-            .filter(|proxy| is_synthetic || proxy.takes(real.addr, &subject, host));
-        let is_read = protocol == Protocol::Tcp && (is_synthetic || !host.owns(real.addr));
+        let topic = Topic::flows(protocol, name, real.addr, real.port);
+        let mut decision = self.decide(&subject, topic, is_approved, real, host);
+        let scheme = match decision.detour() {
+            Some(Detour::Proxy(url)) => Some(url.scheme),
+            Some(_) => None,
+            None => (self.proxy.as_ref())
+                .filter(|proxy| is_synthetic || proxy.takes(real.addr, &subject, host))
+                .map(|proxy| proxy.scheme),
+        };
+        decision.route = match scheme {
+            Some(Scheme::Http) if real.port == HTTP => Route::HttpProxy,
+            Some(_) => Route::Tunnel,
+            None if decision.detour().is_some() => Route::Service,
+            None => Route::Direct,
+        };
+        decision.mode = match self.mode(&nameless, host) {
+            _ if protocol != Protocol::Tcp => Mode::Record,
+            _ if !is_synthetic && host.owns(real.addr) => self.least_mode(),
+            // The answer has opened the address itself.
+            Mode::AllowList if decision.is_approved && name.is_none() => Mode::BlockList,
+            mode => mode,
+        };
         // The proxy does not know the host's hosts file.
         let is_looked_up = |name| self.hosts.addresses(name).all(|addr| addr != real.addr);
-        let decision = Decision {
-            name: name.copied().map(Arc::new),
-            route: match proxy {
-                Some(proxy) if proxy.scheme == Scheme::Http && real.port == HTTP => {
-                    Route::HttpProxy
-                }
-                Some(_) => Route::Tunnel,
-                None => Route::Direct,
-            },
-            mode: if is_read {
-                self.mode(&nameless, host)
-            } else {
-                Mode::Record
-            },
-            is_by_name: proxy.is_some_and(|proxy| proxy.scheme.resolves_names())
-                && name.is_some_and(is_looked_up),
-            ..Decision::new(self.policy.judge(&subject, host), real)
-        };
-        match decision.is_allowed() && proxy.is_some() && protocol != Protocol::Tcp {
-            true => decision.denied(Reason::NotTcp),
-            false => decision,
+        decision.is_by_name =
+            scheme.is_some_and(Scheme::resolves_names) && name.is_some_and(is_looked_up);
+        decision.name = name.copied().map(Arc::new);
+        decision.is_synthetic = is_synthetic;
+        carried(protocol, decision)
+    }
+
+    fn nameless<'a>(&self, protocol: Protocol, real: Endpoint, has_name: bool) -> Subject<'a> {
+        match self.synthetic.name(real.addr) {
+            Some(_) => Subject::unresolved(protocol, real.port),
+            // Some tunnels on the host answer every name from this range, which is then on-link.
+            None if has_name && is_benchmarking(real.addr) => {
+                Subject::new(protocol, real).on_internet()
+            }
+            None => Subject::new(protocol, real),
         }
+    }
+
+    /// What the rules say, and where they ask, what the user has answered.
+    pub(super) fn decide(
+        &self,
+        subject: &Subject,
+        topic: Topic<'_>,
+        is_approved: bool,
+        real: Endpoint,
+        host: &HostView,
+    ) -> Decision {
+        let verdict = self.policy.judge(subject, host);
+        let asks = verdict.denial == Some(Denial::Ask);
+        let answer = asks.then(|| is_approved.then_some(true).or(self.answer_on(topic)));
+        let mut decision = match answer.flatten() {
+            Some(true) => Decision {
+                is_approved: true,
+                ..Decision::new(self.policy.judge_approved(verdict, subject, host), real)
+            },
+            Some(false) => Decision {
+                reason: Some(Reason::Declined),
+                ..Decision::new(verdict, real)
+            },
+            None => Decision::new(verdict, real),
+        };
+        decision.terms = verdict
+            .rule
+            .and_then(|rule| self.policy.terms(rule))
+            .cloned();
+        decision
     }
 
     /// What depends on the names in a stream to `nameless`.
@@ -185,7 +309,15 @@ impl Fence {
         {
             Some(verdict) if !verdict.is_allowed => Mode::AllowList,
             Some(verdict) if self.policy.may_deny_by_name(verdict) => Mode::BlockList,
-            _ => Mode::Record,
+            _ => self.least_mode(),
+        }
+    }
+
+    /// For a server that is allowed whatever its name. As a proxy, it could still lead round a list of names.
+    fn least_mode(&self) -> Mode {
+        match self.shows_all_names || (self.policy.has_names() && self.policy.is_allow_list()) {
+            true => Mode::BlockList,
+            false => Mode::Record,
         }
     }
 
@@ -193,11 +325,15 @@ impl Fence {
     /// address. The host's resolvers answer in place of any other, which keeps a guest with
     /// a fixed `resolv.conf` working.
     fn judge_dns_server(&self, flow: NewFlow, ordinary: Decision, host: &HostView) -> Decision {
+        // Its rule says where it goes, and the address may be one that no server has.
+        if ordinary.is_allowed() && (ordinary.is_synthetic || ordinary.route == Route::Service) {
+            return ordinary;
+        }
         let by_address = self.judge_as(flow.protocol, flow.real, None, host);
         let is_open = by_address.is_allowed() && by_address.route == Route::Direct;
         let as_resolver = |route| Decision {
             route,
-            ..self.judge_forwarder(flow.protocol, flow.real)
+            ..self.judge_resolver(flow.protocol, flow.real)
         };
         let with_server = |server, decision| Decision {
             dns: Some(server),
@@ -221,10 +357,7 @@ impl Fence {
     }
 
     fn is_proxy(&self, real: Endpoint) -> bool {
-        let name = self
-            .synthetic
-            .as_ref()
-            .and_then(|table| table.name(real.addr));
+        let name = self.synthetic.name(real.addr);
         self.proxy.as_ref().is_some_and(|proxy| {
             let is_its_name = name.is_some() && name == proxy.name;
             let is_its =
@@ -234,8 +367,21 @@ impl Fence {
     }
 
     fn is_in_synthetic_range(&self, addr: Addr) -> bool {
-        self.synthetic
-            .as_ref()
-            .is_some_and(|table| table.covers(addr))
+        self.gives_synthetic && self.synthetic.covers(addr)
+    }
+}
+
+/// `decision`, unless its route cannot carry `protocol`.
+fn carried(protocol: Protocol, decision: Decision) -> Decision {
+    let can_carry = match decision.route {
+        Route::Direct | Route::Resolvers => true,
+        Route::Service if protocol == Protocol::Udp => {
+            matches!(decision.detour(), Some(Detour::Address(_)))
+        }
+        _ => protocol == Protocol::Tcp,
+    };
+    match decision.is_allowed() && !can_carry {
+        true => decision.denied(Reason::NotTcp),
+        false => decision,
     }
 }

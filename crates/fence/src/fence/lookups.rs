@@ -2,12 +2,14 @@
 
 use std::time::Instant;
 
-use passt_inany::Family;
-use passt_rules::{Name, Verdict};
+use passt_inany::{Addr, Family};
+use passt_rules::{Denial, Detour, Name, Verdict};
 
-use super::{Fence, spells_an_address};
+use super::{Fence, Topic, spells_an_address};
 use crate::Reason;
-use crate::dns::{Answer, DnsServer, NOERROR, NXDOMAIN, PendingQueries, Query, refusal, strip_ech};
+use crate::dns::{
+    Answer, DnsServer, NOERROR, NXDOMAIN, OwnQuery, PendingQueries, Query, refusal, strip_ech,
+};
 use crate::proxy::Resolution;
 
 /// The most names for which the answer about one CNAME's target counts.
@@ -23,6 +25,8 @@ pub struct Lookup {
     pub verdict: Verdict,
     /// Why it is denied, if it is.
     pub reason: Option<Reason>,
+    /// Why it would be denied, if it is allowed only because the fence audits.
+    pub audited: Option<Reason>,
     /// The name in question, if it is a query.
     pub name: Option<Name>,
     /// What to send.
@@ -45,6 +49,7 @@ impl Lookup {
         Self {
             verdict,
             reason: Reason::of(verdict),
+            audited: None,
             name,
             action,
         }
@@ -54,6 +59,7 @@ impl Lookup {
         Self {
             verdict: Verdict::DENIED,
             reason: Some(reason),
+            audited: None,
             name,
             action,
         }
@@ -69,7 +75,8 @@ impl Fence {
             .is_some_and(|proxy| proxy.has_name_exemptions());
         self.policy.limits_lookups()
             || self.policy.has_names()
-            || self.synthetic.is_some()
+            || self.gives_synthetic
+            || self.shows_all_names
             || exempts_names
     }
 
@@ -92,6 +99,17 @@ impl Fence {
         message: Vec<u8>,
         now: Instant,
     ) -> Lookup {
+        self.judge_query_if(pending, message, now, |_| true)
+    }
+
+    /// [`Fence::judge_query`], where a name that the rules do not deny must be one that the caller `permits`.
+    pub fn judge_query_if(
+        &mut self,
+        pending: &mut PendingQueries,
+        message: Vec<u8>,
+        now: Instant,
+        permits: impl FnOnce(&Name) -> bool,
+    ) -> Lookup {
         let Some(query) = Query::parse(&message) else {
             if self.passes_other_messages(pending) {
                 return Lookup::new(Verdict::ALLOWED, None, QueryAction::Forward(message));
@@ -110,15 +128,24 @@ impl Fence {
             .proxy
             .as_ref()
             .map_or(Resolution::Host, |proxy| proxy.resolution(&name));
-        let (name, verdict) = match resolution {
+        let (name, mut verdict) = match resolution {
             Resolution::Proxy => self.judge_original_name(name),
-            _ => (name, self.judge_name_or_alias(&name, now)),
+            _ => self.judge_for_resolvers(name, now),
         };
+        let audited = Reason::of(verdict).filter(|_| self.audits);
+        // The question comes with the connection, which says what the name is wanted for.
+        let is_undecided = verdict.denial == Some(Denial::Ask) && !self.audits;
+        verdict.is_allowed |= self.audits || is_undecided;
+        if verdict.is_allowed && !permits(&name) {
+            return Lookup::denied(Reason::Hook, Some(name), reply(query.denial()));
+        }
+        let stays_here =
+            resolution == Resolution::Proxy || is_undecided || self.needs_no_address(verdict);
         let action = if !verdict.is_allowed {
             reply(query.denial())
         } else if let Some(answer) = self.answer_from_hosts(&query, pending) {
             reply(answer)
-        } else if resolution != Resolution::Proxy {
+        } else if !stays_here {
             let new_id = self.rebuilds_queries().then(|| self.secret.random() as u16);
             let has_fallback = resolution == Resolution::HostThenProxy;
             QueryAction::Forward(
@@ -131,7 +158,60 @@ impl Fence {
         } else {
             reply(self.synthetic_answer(&query, &name, now))
         };
-        Lookup::new(verdict, Some(name), action)
+        Lookup {
+            audited,
+            ..Lookup::new(verdict, Some(name), action)
+        }
+    }
+
+    /// A query for [`Decision::name_to_resolve`](crate::Decision::name_to_resolve).
+    pub fn own_query(&mut self, name: &Name, family: Family) -> OwnQuery {
+        OwnQuery::new(name, family, self.secret.random() as u16)
+    }
+
+    /// The address that the host's hosts file gives `name`.
+    pub fn listed_address(&self, name: &Name) -> Option<Addr> {
+        self.hosts.addresses(name).next()
+    }
+
+    /// What the rules say about a lookup, and where they ask, whether the user has allowed the name.
+    fn judge_name(&self, name: &Name) -> Verdict {
+        let mut verdict = self.policy.judge_query(name);
+        if verdict.denial == Some(Denial::Ask) && self.answer_on(Topic::Lookups(name)) == Some(true)
+        {
+            (verdict.is_allowed, verdict.denial) = (true, None);
+        }
+        verdict
+    }
+
+    /// Whether the rule behind `verdict` leads somewhere that does not depend on the name's address.
+    fn needs_no_address(&self, verdict: Verdict) -> bool {
+        let terms = verdict.rule.and_then(|rule| self.policy.terms(rule));
+        terms
+            .and_then(|terms| terms.detour.as_ref())
+            .is_some_and(|detour| match detour {
+                Detour::Proxy(url) => url.scheme.resolves_names(),
+                Detour::Address(_) | Detour::Unix(_) => true,
+            })
+    }
+
+    /// A name that we answer for ourselves exists below every search domain, as with a proxy.
+    fn judge_for_resolvers(&self, name: Name, now: Instant) -> (Name, Verdict) {
+        let verdict = self.judge_name_or_alias(&name, now);
+        match verdict.denial == Some(Denial::Ask) && !self.audits {
+            true => (
+                self.search
+                    .original(&name)
+                    .filter(|original| self.may_be_allowed(original))
+                    .unwrap_or(name),
+                verdict,
+            ),
+            false => (name, verdict),
+        }
+    }
+
+    fn may_be_allowed(&self, name: &Name) -> bool {
+        matches!(self.judge_name(name).denial, None | Some(Denial::Ask))
     }
 
     /// Learns from a server's message, and returns what the guest gets in its place, if anything.
@@ -156,7 +236,7 @@ impl Fence {
                 self.learn(&name, &answer, now);
             }
         }
-        if self.policy.has_names() {
+        if self.policy.has_names() || self.shows_all_names {
             strip_ech(&mut message);
         }
         Some(message)
@@ -184,12 +264,12 @@ impl Fence {
 
     /// Where data may go anywhere, a query keeps its cookies and signatures.
     fn rebuilds_queries(&self) -> bool {
-        self.policy.is_allow_list() || !self.policy.allows_any_query()
+        !self.audits && (self.policy.is_allow_list() || !self.policy.allows_any_query())
     }
 
     fn passes_other_messages(&self, pending: &PendingQueries) -> bool {
         pending.server() != DnsServer::Resolver
-            || !(self.rebuilds_queries() || self.synthetic.is_some())
+            || !(self.rebuilds_queries() || self.gives_synthetic)
     }
 
     /// Whether a rule for this very name denies it, which no other spelling may get round.
@@ -199,7 +279,7 @@ impl Fence {
 
     /// Validating resolvers ask for a CNAME's target themselves.
     fn judge_name_or_alias(&self, name: &Name, now: Instant) -> Verdict {
-        let own = self.policy.judge_query(name);
+        let own = self.judge_name(name);
         if own.is_allowed || self.is_singled_out(name, own) {
             return own;
         }
@@ -214,18 +294,18 @@ impl Fence {
         now: Instant,
     ) -> impl Iterator<Item = (Name, Verdict)> {
         let aliases = self.aliases.names(self.secret.hash(target), now);
-        let judged = aliases.map(|alias| (alias, self.policy.judge_query(&alias)));
+        let judged = aliases.map(|alias| (alias, self.judge_name(&alias)));
         judged.filter(|(_, verdict)| verdict.is_allowed)
     }
 
     /// Every name exists for us, so a client never gets past its first search domain.
     fn judge_original_name(&self, asked: Name) -> (Name, Verdict) {
-        let as_asked = self.policy.judge_query(&asked);
+        let as_asked = self.judge_name(&asked);
         if let Some(original) = self.search.original(&asked)
             && !self.is_singled_out(&asked, as_asked)
         {
-            let verdict = self.policy.judge_query(&original);
-            if verdict.is_allowed || self.is_singled_out(&original, verdict) {
+            let verdict = self.judge_name(&original);
+            if self.may_be_allowed(&original) || self.is_singled_out(&original, verdict) {
                 return (original, verdict);
             }
         }
@@ -235,7 +315,7 @@ impl Fence {
     fn learn(&mut self, name: &Name, answer: &Answer, now: Instant) {
         let aliases = self.allowed_aliases(name, now).map(|(alias, _)| alias);
         let mut names: Vec<_> = aliases.take(MAX_ALIASES).collect();
-        names.extend(self.policy.judge_query(name).is_allowed.then_some(*name));
+        names.extend((self.audits || self.judge_name(name).is_allowed).then_some(*name));
         for name in &names {
             for (addr, ttl) in answer.addresses.iter().take(MAX_LEARNT) {
                 self.resolved.insert(*addr, name, *ttl, now);
@@ -253,10 +333,10 @@ impl Fence {
         let own = proxy
             .name
             .filter(|own| own == name || self.search.original(name) == Some(*own))?;
-        Some(match self.synthetic {
+        Some(match proxy.scheme.resolves_names() {
             // This also works for a proxy on the host's loopback.
-            Some(_) => self.synthetic_answer(query, &own, now),
-            None => query.answer(proxy.addresses.iter().map(|endpoint| endpoint.addr)),
+            true => self.synthetic_answer(query, &own, now),
+            false => query.answer(proxy.addresses.iter().map(|endpoint| endpoint.addr)),
         })
     }
 
@@ -282,7 +362,10 @@ impl Fence {
     fn synthetic_answer(&mut self, query: &Query, name: &Name, now: Instant) -> Vec<u8> {
         // No proxy could be given a name with other characters.
         let is_wanted = query.family() == Some(Family::V4) && query.name().is_some();
-        let table = self.synthetic.as_mut().filter(|_| is_wanted);
-        query.answer(table.and_then(|table| table.address(name, now)))
+        query.answer(
+            is_wanted
+                .then(|| self.synthetic.address(name, now))
+                .flatten(),
+        )
     }
 }

@@ -1,5 +1,6 @@
 //! The verdicts on one guest's flows and lookups.
 
+mod answers;
 mod claims;
 mod decision;
 mod flows;
@@ -9,8 +10,10 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use passt_inany::{Addr, Prefix};
-use passt_rules::{Name, Policy, Rule, Verdict};
+use passt_rules::{Name, Policy, Rule, Terms, Verdict};
 
+use self::answers::Answers;
+pub use self::answers::Topic;
 pub use self::decision::{Decision, Route};
 pub use self::flows::NewFlow;
 pub use self::lookups::{Lookup, QueryAction};
@@ -33,8 +36,14 @@ pub struct Fence {
     resolved: NameTable<Addr>,
     /// The names that have led to each CNAME's target, by its hash.
     aliases: NameTable<u64>,
-    /// Only with a proxy that resolves names.
-    synthetic: Option<SyntheticAddresses>,
+    /// For names that a proxy resolves, that lead to a service, or that are yet to be allowed.
+    synthetic: SyntheticAddresses,
+    /// The proxy, or some rules so far, have called for such addresses.
+    gives_synthetic: bool,
+    answers: Answers,
+    audits: bool,
+    /// The caller judges names too, so each is read and held for that.
+    shows_all_names: bool,
     hosts: Hosts,
     search: SearchList,
     secret: Secret,
@@ -52,17 +61,20 @@ impl Fence {
         let resolves_names = proxy
             .as_ref()
             .is_some_and(|proxy| proxy.scheme.resolves_names());
-        let for_aliases = table_limit / 8;
-        let for_synthetic = if resolves_names { table_limit / 2 } else { 0 };
+        let for_aliases = table_limit / 16;
+        let for_synthetic = table_limit / if resolves_names { 2 } else { 16 };
         Self {
             counts: vec![0; policy.len()],
             shared: BTreeMap::new(),
+            gives_synthetic: resolves_names || needs_synthetic(&policy),
+            answers: Answers::default(),
+            audits: false,
+            shows_all_names: false,
             policy,
             proxy,
             resolved: NameTable::new(table_limit - for_aliases - for_synthetic),
             aliases: NameTable::new(for_aliases),
-            synthetic: resolves_names
-                .then(|| SyntheticAddresses::new(Secret::new(!seed), for_synthetic)),
+            synthetic: SyntheticAddresses::new(Secret::new(!seed), for_synthetic),
             hosts: Hosts::default(),
             search: SearchList::default(),
             secret: Secret::new(seed),
@@ -83,7 +95,23 @@ impl Fence {
     pub fn set_policy(&mut self, policy: Policy) {
         self.counts = vec![0; policy.len()];
         self.shared.clear();
+        self.gives_synthetic |= needs_synthetic(&policy);
         self.policy = policy;
+    }
+
+    /// Has what the rules deny go on, and be marked as [audited](Decision::audited). What must take a proxy still does.
+    pub fn set_audit(&mut self, audits: bool) {
+        self.audits = audits;
+    }
+
+    /// Whether it [audits](Fence::set_audit).
+    pub const fn audits(&self) -> bool {
+        self.audits
+    }
+
+    /// Has every lookup and every server name judged, even if no rule could deny it.
+    pub fn show_all_names(&mut self) {
+        self.shows_all_names = true;
     }
 
     /// Replaces the host's hosts file, whose names count as looked up.
@@ -98,18 +126,12 @@ impl Fence {
 
     /// Replaces the destinations of the host's routes. No synthetic address is taken from them.
     pub fn set_routes(&mut self, routes: &[Prefix]) {
-        if let Some(synthetic) = &mut self.synthetic {
-            synthetic.set_routes(routes);
-        }
+        self.synthetic.set_routes(routes);
     }
 
     /// The bytes that the tables of names take, at most.
     pub fn table_memory(&self) -> usize {
-        let synthetic = self
-            .synthetic
-            .as_ref()
-            .map_or(0, SyntheticAddresses::memory);
-        self.resolved.memory() + self.aliases.memory() + synthetic
+        self.resolved.memory() + self.aliases.memory() + self.synthetic.memory()
     }
 
     /// The rule behind a verdict, in a form that outlasts the policy.
@@ -137,6 +159,12 @@ impl Fence {
             *count += 1;
         }
     }
+}
+
+fn needs_synthetic(policy: &Policy) -> bool {
+    let has_detour =
+        |(place, terms): (usize, &Terms)| terms.detour.is_some() && policy.decides_lookups(place);
+    policy.asks() || policy.all_terms().any(has_detour)
 }
 
 /// Whether a proxy would take `name` for an address, or for itself.

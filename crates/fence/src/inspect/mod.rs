@@ -39,6 +39,7 @@
 
 mod body;
 mod claim;
+mod explanation;
 mod inspector;
 mod reader;
 mod request;

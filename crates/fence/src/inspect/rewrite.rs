@@ -2,6 +2,7 @@
 
 use super::request::{Request, fields, lines, split_field};
 use crate::proxy::Credentials;
+use crate::proxy::http::authorization;
 
 /// What to change in a head that is not ambiguous. The default changes nothing.
 #[derive(Default)]
@@ -33,7 +34,7 @@ impl Rewrite<'_> {
             .get(..6)
             .is_some_and(|start| start.eq_ignore_ascii_case(b"TRACE "));
         if let Some(credentials) = self.credentials.filter(|_| !is_trace) {
-            output.extend(credentials.http_field().bytes());
+            output.extend(authorization(credentials).bytes());
             output.extend(line_end);
         }
         output.extend(line_end);

@@ -1,5 +1,7 @@
 //! HTTP `CONNECT` (RFC 9110, section 9.3.6), with Basic authentication (RFC 7617).
 
+use base64::Engine;
+use base64::engine::general_purpose::STANDARD;
 use httparse::{EMPTY_HEADER, Response, Status};
 use passt_inany::Port;
 
@@ -27,7 +29,7 @@ impl Connect {
         port: Port,
     ) -> (Self, Vec<u8>) {
         let authority = server.authority(port);
-        let login = credentials.map_or(String::new(), |ours| ours.http_field() + "\r\n");
+        let login = credentials.map_or(String::new(), |ours| authorization(ours) + "\r\n");
         let request = format!("CONNECT {authority} HTTP/1.1\r\nHost: {authority}\r\n{login}\r\n");
         let connect = Self {
             has_credentials: credentials.is_some(),
@@ -66,4 +68,10 @@ fn status(head: &[u8]) -> Option<u16> {
     response
         .code
         .filter(|_| matches!(parsed, Ok(Status::Complete(_))))
+}
+
+/// The field for Basic authentication (RFC 7617), without a line end.
+pub(crate) fn authorization(credentials: &Credentials) -> String {
+    let token = STANDARD.encode([credentials.user(), b":", credentials.password()].concat());
+    format!("Proxy-Authorization: Basic {token}")
 }

@@ -21,17 +21,14 @@
 //! # Ok::<(), Box<dyn std::error::Error>>(())
 //! ```
 
-mod credentials;
 mod error;
 mod handshake;
-mod http;
+pub(crate) mod http;
 mod settings;
 pub(crate) mod socks;
-mod url;
 
-pub use credentials::Credentials;
-pub use error::{Failure, ParseError};
+pub use error::Failure;
 pub use handshake::{Handshake, Server};
+pub use passt_rules::proxy::{Credentials, ParseError, Scheme, Url};
 pub use settings::Proxy;
 pub(crate) use settings::Resolution;
-pub use url::{Scheme, Url};

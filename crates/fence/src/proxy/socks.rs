@@ -97,7 +97,8 @@ fn bound_address(rest: &[u8]) -> Result<Step, Failure> {
     })
 }
 
-pub(crate) fn login(Credentials { user, password }: &Credentials) -> Vec<u8> {
+pub(crate) fn login(credentials: &Credentials) -> Vec<u8> {
+    let (user, password) = (credentials.user(), credentials.password());
     let mut message = vec![LOGIN_VERSION];
     append_counted(&mut message, user);
     append_counted(&mut message, password);

@@ -7,6 +7,9 @@
 mod blocks;
 mod targets;
 
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
 use hashbrown::HashTable;
 use passt_inany::{Addr, Port};
 
@@ -14,7 +17,7 @@ use self::blocks::Block;
 use self::targets::{TargetId, Targets};
 use crate::scope::{Scope, Service};
 use crate::target::Target;
-use crate::{Action, Pattern, Rule};
+use crate::{Action, Pattern, Rule, Terms};
 
 /// A rule that borrows its text from a list.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -22,6 +25,7 @@ pub(crate) struct RuleRef<'a> {
     pub(crate) action: Action,
     pub(crate) scope: Scope,
     pub(crate) target: Target<'a>,
+    pub(crate) terms: Option<&'a Arc<Terms>>,
 }
 
 impl RuleRef<'_> {
@@ -29,7 +33,11 @@ impl RuleRef<'_> {
         let (target, scope) = (self.target.into_owned(), self.scope);
         Rule {
             action: self.action,
-            pattern: Pattern { target, scope },
+            pattern: Pattern {
+                target,
+                scope,
+                terms: self.terms.cloned(),
+            },
         }
     }
 
@@ -39,7 +47,7 @@ impl RuleRef<'_> {
         let has_names =
             self.target.is_name() || matches!(self.target, Target::Any | Target::Internet);
         let is_whole = self.scope.is_total() || self.scope.service == Service::Lookups;
-        has_names && (self.action == Action::Allow || is_whole)
+        has_names && (self.action != Action::Deny || is_whole)
     }
 }
 
@@ -86,6 +94,8 @@ pub(crate) struct RuleList {
     /// A target's further rules, under each block of their ports. Of rules that are alike,
     /// a block holds only the first.
     by_port: HashTable<(Block, u32)>,
+    /// By place, for the few rules that have any.
+    terms: BTreeMap<usize, Arc<Terms>>,
 }
 
 impl RuleList {
@@ -98,6 +108,8 @@ impl RuleList {
         };
         reserve(&mut self.entries, 1);
         self.entries.push(entry);
+        self.terms
+            .extend(pattern.terms.clone().map(|terms| (place as usize, terms)));
         let decides_lookups = self.at(place as usize).decides_lookups();
         let lookups = if decides_lookups { place } else { u32::MAX };
         if let Some(places) = self.places.get_mut(entry.target.index()) {
@@ -137,6 +149,7 @@ impl RuleList {
             action: entry.action,
             scope: entry.scope,
             target: self.targets.get(entry.target),
+            terms: self.terms.get(&place),
         }
     }
 
@@ -213,6 +226,11 @@ impl RuleList {
     /// The first rule for exactly `target`.
     pub(crate) fn first_for(&self, target: &Target<'_>) -> Option<usize> {
         Some(self.places[self.targets.find(target)?.index()].first as usize)
+    }
+
+    /// The rules that have terms, by place.
+    pub(crate) fn terms(&self) -> &BTreeMap<usize, Arc<Terms>> {
+        &self.terms
     }
 
     pub(crate) fn glob_count(&self) -> usize {

@@ -16,12 +16,12 @@ impl Policy {
     pub fn is_allow_list(&self) -> bool {
         let presume = || self.has_listing_allow(0..self.own.len(), &HostView::default());
         match self.facts.catch_all {
-            Some(action) => action == Action::Deny,
+            Some(action) => action != Action::Allow,
             None => (self.classified).unwrap_or_else(|| *self.presumed.get_or_init(presume)),
         }
     }
 
-    /// What the first `allow any` or `deny any` does, if there is one.
+    /// What the first `allow any`, `deny any` or `ask any` does, if there is one.
     pub const fn catch_all(&self) -> Option<Action> {
         self.facts.catch_all
     }

@@ -34,7 +34,11 @@ impl Policy {
                 return false;
             }
             match (rule.action, rule.target.contains(subject, host)) {
-                (Action::Deny, contains) => contains != Some(false),
+                // No answer opens what isolation has closed.
+                (Action::Ask, Some(true)) if rule.target.is_unbounded() && self.is_isolating() => {
+                    Target::Internet.contains(subject, host) == Some(true)
+                }
+                (Action::Deny | Action::Ask, contains) => contains != Some(false),
                 (Action::Allow, Some(true)) if rule.target.is_name() => {
                     let denial = out_of_reach(rule.scope, subject, host);
                     if let Some(denial) = denial
@@ -56,11 +60,39 @@ impl Policy {
         if let Some((place, denial)) = stray
             && denial != Denial::NotListed
             && !verdict.is_allowed
+            && verdict.denial != Some(Denial::Ask)
             && rule.is_none_or(|rule| place < rule)
         {
             verdict.denial = Some(denial);
         }
         verdict
+    }
+
+    /// The verdict on `subject` once the user has allowed it, after an `ask` rule gave `asked`.
+    ///
+    /// The user was shown its name, so that opens no more than it would in an `allow`.
+    pub fn judge_approved(&self, asked: Verdict, subject: &Subject, host: &HostView) -> Verdict {
+        let rule = asked.rule.map(|place| self.at(place));
+        let by_name = rule.filter(|rule| subject.name.is_some() && rule.decides_lookups());
+        let denial = by_name.and_then(|rule| out_of_reach(rule.scope, subject, host));
+        Verdict {
+            is_allowed: denial.is_none(),
+            denial,
+            ..asked
+        }
+    }
+
+    /// `real`, the verdict on where a flow leads, unless an earlier `deny` is for exactly the
+    /// address that the guest `asked` for, such as its gateway's.
+    pub fn judge_alias(&self, protocol: Protocol, asked: Endpoint, real: Verdict) -> Verdict {
+        let single = Target::Range(Prefix::single(asked.addr));
+        let rule = self.first(&Subject::new(protocol, asked), |place, rule| {
+            rule.action == Action::Deny
+                && rule.target == single
+                && rule.scope.covers(protocol, asked.port)
+                && real.rule.is_none_or(|real| place < real)
+        });
+        rule.map_or(real, |rule| self.verdict(Some(rule)))
     }
 
     /// Whether some name could be denied on a flow that got `nameless` without one.
@@ -91,7 +123,7 @@ impl Policy {
 
     /// Whether [`Policy::judge_query`] may deny some name, so that every query must be read.
     pub fn limits_lookups(&self) -> bool {
-        let denies = |action| action == Action::Deny;
+        let denies = |action| action != Action::Allow;
         (self.facts.first_lookup_rule).map_or_else(|| self.is_allow_list(), denies)
     }
 
@@ -121,7 +153,11 @@ impl Policy {
 
     fn verdict(&self, rule: Option<usize>) -> Verdict {
         let denial = match rule {
-            Some(place) => (self.at(place).action == Action::Deny).then_some(Denial::Rule),
+            Some(place) => match self.at(place).action {
+                Action::Allow => None,
+                Action::Deny => Some(Denial::Rule),
+                Action::Ask => Some(Denial::Ask),
+            },
             None => self.is_allow_list().then_some(Denial::NotListed),
         };
         Verdict {

@@ -14,6 +14,8 @@ impl Policy {
     pub const MAX_RULES: usize = 200_000;
     /// The most names among them with `*` elsewhere than as the whole first label.
     pub const MAX_GLOBS: usize = 1_000;
+    /// The most rules among them with `via`, `to` or `upload`.
+    pub const MAX_TERMS: usize = 1_000;
     /// The most bytes in one file.
     pub const MAX_TEXT: usize = 16 << 20;
 
@@ -59,7 +61,11 @@ impl Loader {
         if self.policy.own.len() >= Policy::MAX_RULES {
             return Err(Error::PolicyFull);
         }
+        pattern.check(action)?;
         self.policy.push(action, pattern);
+        if self.policy.own.terms().len() > Policy::MAX_TERMS {
+            return Err(Error::TooManyTerms);
+        }
         if self.policy.own.glob_count() > Policy::MAX_GLOBS {
             return Err(Error::TooManyGlobs);
         }

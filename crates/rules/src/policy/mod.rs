@@ -1,6 +1,7 @@
 //! Which flows a guest may start, and which names it may look up.
 
 mod allow_list;
+mod edit;
 mod judge;
 mod load;
 mod reach;
@@ -13,7 +14,7 @@ use std::fmt;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, OnceLock};
 
-use passt_inany::Prefix;
+use passt_inany::{Addr, Prefix};
 
 pub use self::load::Loader;
 pub use self::reach::{Area, Reach};
@@ -21,10 +22,10 @@ pub use self::review::Review;
 pub use self::rule::{Action, Denial, Rule, Verdict};
 pub use self::text::Format;
 pub use self::warning::Warning;
-use crate::Pattern;
 use crate::list::{RuleList, RuleRef};
 use crate::scope::Service;
 use crate::target::Target;
+use crate::{Detour, Pattern, Terms};
 
 /// Rules for the flows that a guest starts, and for its lookups.
 ///
@@ -49,6 +50,7 @@ struct Facts {
     has_names: bool,
     has_allows: bool,
     has_denials: bool,
+    asks: bool,
     first_name_denial: Option<usize>,
     /// What the first rule that matches every flow does.
     catch_all: Option<Action>,
@@ -74,7 +76,10 @@ impl Policy {
         }
         facts.has_allows |= is_allow;
         facts.has_denials |= !is_allow;
-        if rule.target.is_name() && rule.scope.service != Service::Lookups {
+        facts.asks |= action == Action::Ask;
+        // An answer is about a name, whatever the rule's target.
+        let is_by_name = rule.target.is_name() || (action == Action::Ask && rule.decides_lookups());
+        if is_by_name && rule.scope.service != Service::Lookups {
             facts.has_names = true;
             facts.first_name_denial = facts.first_name_denial.or((!is_allow).then_some(place));
         }
@@ -131,6 +136,11 @@ impl Policy {
         self.own.len() + self.isolation.len()
     }
 
+    /// The number of rules before those of isolation.
+    pub fn own_len(&self) -> usize {
+        self.own.len()
+    }
+
     /// Whether there is no rule, and no isolation.
     pub fn is_empty(&self) -> bool {
         self.len() == 0
@@ -183,6 +193,49 @@ impl Policy {
         self.facts.sockets.iter().map(PathBuf::as_path)
     }
 
+    /// Whether there is an `ask` rule.
+    pub fn asks(&self) -> bool {
+        self.facts.asks
+    }
+
+    /// The terms of the rule at `place`, if it has any.
+    pub fn terms(&self, place: usize) -> Option<&Arc<Terms>> {
+        self.own.terms().get(&place)
+    }
+
+    /// Whether the rule at `place` decides the lookups of some names.
+    pub fn decides_lookups(&self, place: usize) -> bool {
+        place < self.len() && self.at(place).decides_lookups()
+    }
+
+    /// The places and terms of the rules that have any.
+    pub fn all_terms(&self) -> impl Iterator<Item = (usize, &Terms)> {
+        self.own
+            .terms()
+            .iter()
+            .map(|(place, terms)| (*place, &**terms))
+    }
+
+    /// The names of the proxies after `via`, which the caller must resolve.
+    pub fn proxy_hosts(&self) -> impl Iterator<Item = &str> {
+        self.all_terms()
+            .filter_map(|(_, terms)| match &terms.detour {
+                Some(Detour::Proxy(url)) if url.host.parse::<Addr>().is_err() => {
+                    Some(url.host.as_str())
+                }
+                _ => None,
+            })
+    }
+
+    /// The paths after `to unix:`. An abstract name starts with `@`.
+    pub fn service_sockets(&self) -> impl Iterator<Item = &Path> {
+        self.all_terms()
+            .filter_map(|(_, terms)| match &terms.detour {
+                Some(Detour::Unix(path)) => Some(path.as_path()),
+                _ => None,
+            })
+    }
+
     /// The bytes that the rules have allocated.
     pub fn memory(&self) -> usize {
         self.own.memory()
@@ -201,9 +254,10 @@ impl PartialEq for Policy {
 
 impl Eq for Policy {}
 
-/// A line for each rule, as [`Policy::push_lines`] reads them.
+/// A line for each rule, as [`Policy::push_lines`] reads them, with credentials only as `{:#}`.
 impl fmt::Display for Policy {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.rules().try_for_each(|rule| writeln!(f, "{rule}"))
+        self.rules()
+            .try_for_each(|rule| rule.fmt(f).and_then(|()| writeln!(f)))
     }
 }

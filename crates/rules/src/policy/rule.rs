@@ -12,6 +12,8 @@ pub enum Action {
     Allow,
     /// Refuses them.
     Deny,
+    /// Holds each for an answer from the user. Without one, it is refused.
+    Ask,
 }
 
 impl fmt::Display for Action {
@@ -19,11 +21,12 @@ impl fmt::Display for Action {
         f.pad(match self {
             Self::Allow => "allow",
             Self::Deny => "deny",
+            Self::Ask => "ask",
         })
     }
 }
 
-/// One line of a [`Policy`](crate::Policy). Displays as `deny tcp:host:22`.
+/// One line of a [`Policy`](crate::Policy). Displays as `deny tcp:host:22`, with credentials only as `{:#}`.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Rule {
@@ -35,7 +38,8 @@ pub struct Rule {
 
 impl fmt::Display for Rule {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{} {}", self.action, self.pattern)
+        write!(f, "{} ", self.action)?;
+        self.pattern.fmt(f)
     }
 }
 
@@ -71,6 +75,8 @@ impl Verdict {
 pub enum Denial {
     /// A `deny` rule matched.
     Rule,
+    /// An `ask` rule matched, so only an answer can allow it.
+    Ask,
     /// No rule of an allow-list matched.
     NotListed,
     /// A rule allows the name, but it led into the LAN, and the rule does not end in ` in lan`.

@@ -4,7 +4,7 @@ use std::net::IpAddr;
 
 use super::{Action, Rule};
 use crate::target::Target;
-use crate::{Error, Name, Pattern};
+use crate::{Error, Name, Pattern, redact};
 
 /// How much of a bad line an error quotes.
 const QUOTED_CHARS: usize = 80;
@@ -16,7 +16,7 @@ const QUOTED_CHARS: usize = 80;
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Format {
-    /// `allow RULE` or `deny RULE`.
+    /// `allow RULE`, `deny RULE` or `ask RULE`.
     Rules,
     /// A [`Pattern`], or an address and names as in a hosts file. Each gets this action.
     List(Action),
@@ -38,7 +38,7 @@ impl Format {
         let line = line.split_once('#').map_or(line, |(rule, _)| rule).trim();
         let (first, rest) = line.split_once(char::is_whitespace).unwrap_or((line, ""));
         let mut add = |action, pattern| add(Rule { action, pattern });
-        let quoted = || line.chars().take(QUOTED_CHARS).collect();
+        let quoted = || redact(line).chars().take(QUOTED_CHARS).collect();
         match (self, parse_action(first)) {
             _ if line.is_empty() => Ok(()),
             (Self::Rules, Some(action)) if !rest.is_empty() => add(action, rest.parse()?),
@@ -54,15 +54,22 @@ impl Format {
 }
 
 fn parse_action(word: &str) -> Option<Action> {
-    let actions = [("allow", Action::Allow), ("deny", Action::Deny)];
+    let actions = [
+        ("allow", Action::Allow),
+        ("deny", Action::Deny),
+        ("ask", Action::Ask),
+    ];
     (actions.into_iter())
         .find_map(|(verb, action)| word.eq_ignore_ascii_case(verb).then_some(action))
 }
 
 fn is_hosts_entry(first: &str, rest: &str) -> bool {
     let addr = first.split_once('%').map_or(first, |(addr, _zone)| addr);
-    let is_suffix =
-        (rest.split_whitespace().next()).is_none_or(|word| word.eq_ignore_ascii_case("in"));
+    let is_suffix = (rest.split_whitespace().next()).is_none_or(|word| {
+        ["in", "via", "to", "upload"]
+            .iter()
+            .any(|keyword| word.eq_ignore_ascii_case(keyword))
+    });
     !is_suffix && addr.parse::<IpAddr>().is_ok()
 }
 

@@ -75,7 +75,8 @@ impl Policy {
                 return None;
             }
             if is(aliases.host_loopback) || is(aliases.host_address) {
-                return Some(Cause::Alias);
+                // A denial counts for the address as the guest gives it.
+                return (rule.action != Action::Deny).then_some(Cause::Alias);
             }
         }
         let last_label = rule.target.name().and_then(|name| name.rsplit('.').next());

@@ -15,7 +15,7 @@ fn random_rules(world: &mut World) -> Vec<Forward> {
     let mut rules = Vec::new();
     for (protocol, port) in PORTS.flat_map(|port| [(Protocol::Tcp, port), (Protocol::Udp, port)]) {
         if world.rng.u32(..if port == TAKEN { 8 } else { 2 }) == 0 {
-            let mut rule = Forward::new(protocol, Port(port), Port(port));
+            let mut rule = Forward::mapping(protocol, Port(port), Port(port));
             rule.listen = world.choose(&[
                 None,
                 None,

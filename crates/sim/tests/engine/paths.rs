@@ -29,7 +29,7 @@ pub(crate) struct Path {
 pub(crate) fn forward_all(world: &mut World, splices: bool) {
     let rules = |first| {
         [Protocol::Tcp, Protocol::Udp]
-            .map(|protocol| Forward::new(protocol, Port(first), Port(first + PORTS - 1)))
+            .map(|protocol| Forward::same_ports(protocol, Port(first)..=Port(first + PORTS - 1)))
     };
     let outbound = rules(FIRST_PORT + PORTS);
     let outbound = if splices { &outbound[..] } else { &[] };

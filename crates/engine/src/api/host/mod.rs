@@ -62,8 +62,8 @@ enum ResolvSource {
 impl Host {
     /// Reads the calling thread's network namespace, and completes `config` from it.
     ///
-    /// This sets the guest's addresses, gateways, resolvers and search list, the aliases that
-    /// were left out, the UDP timeouts, and the share of the host's ports that
+    /// This sets the guest's addresses, gateways, resolvers and search list, the aliases and the UDP
+    /// timeouts, where `config` has its default. It lowers the share of the host's ports that
     /// flows may hold. It starts no thread and no process.
     pub fn open(options: HostOptions, config: &mut Config) -> Result<Self, passt_host::Error> {
         let (conf, mut watch) = ResolvWatch::open(&options.resolv_conf).map_err(cannot_follow)?;
@@ -108,6 +108,7 @@ impl Host {
         hosts_file: HostsFile,
         source: ResolvSource,
     ) -> Result<Self, passt_host::Error> {
+        complete::keep_choices(config, &mut options);
         options.forward_all_dns |= config.policy.is_isolating();
         let (mut monitor, plan) = Monitor::open(options.families.clone())?;
         monitor.set_resolvers(&resolv_conf);

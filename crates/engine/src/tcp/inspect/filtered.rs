@@ -10,7 +10,7 @@ use passt_wire::{Bytes, Span, SpanMut};
 use super::{Filter, Kind, StreamEnd};
 use crate::tcp::socket::Peer;
 
-/// The room that a filter for lookups claims to have. The pool makes up the difference.
+/// The room that a filter with its own data claims to have. The pool makes up the difference.
 const NOMINAL_ROOM: usize = 64 << 10;
 
 /// A connection's socket, behind its filter if it has one.
@@ -29,10 +29,16 @@ impl<'a> Filtered<'a> {
         self.peer.on_ready(ready);
     }
 
-    fn reads_lookups(&self) -> bool {
+    /// Whether the connection is denied, so that the socket no longer matters.
+    pub(in crate::tcp) fn is_refusing(&self) -> bool {
+        self.filter.as_deref().is_some_and(Filter::is_refusing)
+    }
+
+    /// Whether the guest's data comes from the filter, and goes to it.
+    fn has_own_data(&self) -> bool {
         self.filter
             .as_ref()
-            .is_some_and(|filter| matches!(filter.kind, Kind::Lookups(_)))
+            .is_some_and(|filter| !matches!(filter.kind, Kind::Names(_)))
     }
 }
 
@@ -44,6 +50,7 @@ impl Filter {
                 let len = lookups.take(data);
                 (len, len > 0)
             }
+            Kind::Refusal(_) => (data.len(), false),
         };
         // If the socket itself is full, it reports room by itself.
         self.owes_room |= len < data.len() && !self.takes_data();
@@ -63,7 +70,7 @@ impl HostSocket for Filtered<'_> {
 
     #[inline]
     fn send_room(&mut self) -> usize {
-        match self.reads_lookups() {
+        match self.has_own_data() {
             true => NOMINAL_ROOM,
             false => self.peer.send_room(),
         }
@@ -83,6 +90,7 @@ impl HostSocket for Filtered<'_> {
             None => self.peer.peek(offset, room),
             Some(Kind::Names(names)) => names.peek(offset, room, &mut self.peer),
             Some(Kind::Lookups(lookups)) => Ok(lookups.peek(offset, room)),
+            Some(Kind::Refusal(refusal)) => Ok(refusal.peek(offset, room)),
         }
     }
 
@@ -94,6 +102,13 @@ impl HostSocket for Filtered<'_> {
                 kind: Kind::Names(names),
                 ..
             }) => names.on_discarded(count),
+            Some(Filter {
+                kind: Kind::Refusal(refusal),
+                ..
+            }) => {
+                refusal.discard(count);
+                return Ok(());
+            }
             Some(Filter {
                 kind: Kind::Lookups(lookups),
                 has_changed,
@@ -108,7 +123,7 @@ impl HostSocket for Filtered<'_> {
     }
 
     fn peekable(&mut self) -> usize {
-        match self.reads_lookups() {
+        match self.has_own_data() {
             true => 0,
             false => self.peer.peekable(),
         }

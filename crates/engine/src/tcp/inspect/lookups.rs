@@ -261,12 +261,7 @@ impl LookupFilter {
 
     pub(super) fn peek(&self, offset: usize, room: &[SpanMut<'_>]) -> Peeked {
         let waiting = self.to_guest.get(offset..).unwrap_or_default();
-        let mut len = 0;
-        for span in room {
-            let piece = &waiting[len..waiting.len().min(len + span.len())];
-            span.copy_from(piece);
-            len += piece.len();
-        }
+        let len = super::copy_into(room, waiting);
         let rest = match (len < waiting.len(), self.has_ended) {
             (true, _) => Rest::More,
             (false, true) => Rest::End,

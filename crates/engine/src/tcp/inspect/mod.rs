@@ -8,13 +8,18 @@
 mod filtered;
 mod lookups;
 mod names;
+mod refusal;
 
 use std::io;
 use std::time::Instant;
 
+use passt_tcp::HostSocket;
+use passt_wire::SpanMut;
+
 pub(super) use self::filtered::Filtered;
 use self::lookups::LookupFilter;
 use self::names::NameFilter;
+use self::refusal::Refusal;
 use super::socket::Peer;
 use crate::api::CloseReason;
 use crate::io::{Budget, Charge};
@@ -42,6 +47,7 @@ pub(super) struct Filter {
 enum Kind {
     Names(NameFilter),
     Lookups(LookupFilter),
+    Refusal(Refusal),
 }
 
 /// How far the end of the guest's stream has come.
@@ -66,6 +72,8 @@ pub(super) struct Outcome {
 /// Why a filter has stopped.
 enum Stop {
     Close(CloseReason),
+    /// The connection is denied, and this is for the guest.
+    Refuse(Vec<u8>),
     SocketFailed,
 }
 
@@ -110,11 +118,21 @@ impl Filter {
             Kind::Lookups(lookups) => {
                 lookups.run(peer, &mut self.guest_end, grant, gate, &mut outcome)
             }
+            Kind::Refusal(refusal) if refusal.deadline() <= peer.env().now() => {
+                Err(Stop::Close(CloseReason::Denied))
+            }
+            Kind::Refusal(_) => Ok(()),
         };
         match result {
             Ok(()) => {}
             Err(Stop::SocketFailed) => outcome.socket_failed = true,
             Err(Stop::Close(reason)) => return Err(reason),
+            Err(Stop::Refuse(reply)) => {
+                // The server has been sent nothing, and need not wait. If it has gone, so much the better.
+                let _ = peer.shutdown();
+                self.kind = Kind::Refusal(Refusal::new(reply, peer.env().now()));
+                outcome.has_data_for_guest = true;
+            }
         }
         if let Err(error) = self.update_charge() {
             peer.env().note_no_socket(&error);
@@ -130,6 +148,7 @@ impl Filter {
         match &self.kind {
             Kind::Names(names) => names.takes_data(),
             Kind::Lookups(lookups) => lookups.room() > 0,
+            Kind::Refusal(_) => true,
         }
     }
 
@@ -138,6 +157,7 @@ impl Filter {
         let memory = match &self.kind {
             Kind::Names(names) => names.memory(),
             Kind::Lookups(lookups) => lookups.memory(),
+            Kind::Refusal(refusal) => refusal.memory(),
         };
         self.charge
             .resize(memory)
@@ -149,6 +169,7 @@ impl Filter {
         match &self.kind {
             Kind::Names(names) => names.deadline(),
             Kind::Lookups(lookups) => lookups.deadline(),
+            Kind::Refusal(refusal) => Some(refusal.deadline()),
         }
     }
 
@@ -162,7 +183,13 @@ impl Filter {
         match &self.kind {
             Kind::Names(names) => names.holds_data(),
             Kind::Lookups(lookups) => lookups.holds_data(),
+            Kind::Refusal(_) => false,
         }
+    }
+
+    /// Whether the connection is denied, and the guest is being told why.
+    pub(super) fn is_refusing(&self) -> bool {
+        matches!(self.kind, Kind::Refusal(_))
     }
 
     /// Whether another filter may take its place, as long as the guest has sent no data.
@@ -175,4 +202,13 @@ impl Filter {
         let is_optional = matches!(&self.kind, Kind::Names(names) if names.is_optional());
         !is_optional || self.guest_end == StreamEnd::Held
     }
+}
+
+/// Copies as much of `bytes` as fits, and returns how much that is.
+fn copy_into(room: &[SpanMut<'_>], bytes: &[u8]) -> usize {
+    room.iter().fold(0, |len, span| {
+        let piece = &bytes[len..bytes.len().min(len + span.len())];
+        span.copy_from(piece);
+        len + piece.len()
+    })
 }

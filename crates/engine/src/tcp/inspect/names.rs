@@ -12,9 +12,9 @@ use passt_wire::{Bytes, SpanMut};
 
 use super::{Outcome, READ_SIZE, Stop, StreamEnd};
 use crate::api::CloseReason;
-use crate::policy::{Gatekeeper, Grant, ProxyRequest};
+use crate::policy::{Gatekeeper, Grant, NameDenied, ProxyRequest};
 use crate::tcp::proxy::{self, ProxyError};
-use crate::tcp::socket::Peer;
+use crate::tcp::socket::{Peer, shortened};
 
 #[derive(Debug)]
 pub(super) struct NameFilter {
@@ -22,6 +22,8 @@ pub(super) struct NameFilter {
     is_required: bool,
     /// How many of the bytes in the socket the guest has been given.
     given: usize,
+    /// It has been given some, so a reply of ours could land within the server's.
+    has_given: bool,
     /// A handshake with the proxy, and when it is given up.
     tunnel: Option<Box<(ProxyRequest, Instant)>>,
 }
@@ -32,6 +34,7 @@ impl NameFilter {
             inspector,
             is_required,
             given: 0,
+            has_given: false,
             tunnel: None,
         }
     }
@@ -96,9 +99,15 @@ impl NameFilter {
                     }
                 }
                 Next::Judge(_) | Next::Refuse(_) => {
-                    if !gate.server_name(grant, &mut self.inspector, peer.env()) {
-                        return Err(Stop::Close(CloseReason::Denied));
+                    if let Err(NameDenied { explanation }) =
+                        gate.server_name(grant, &mut self.inspector, peer.env())
+                    {
+                        let explanation = explanation.filter(|_| !self.has_given);
+                        return Err(
+                            explanation.map_or(Stop::Close(CloseReason::Denied), Stop::Refuse)
+                        );
                     }
+                    peer.set_quota(grant.quota());
                 }
                 Next::OpenTunnel => match self.open_tunnel(peer, grant, gate)? {
                     true => outcome.has_data_for_guest = true,
@@ -173,19 +182,11 @@ impl NameFilter {
         if !self.inspector.wants_response() && self.inspector.next() != Next::OpenTunnel {
             let peeked = peer.peek(offset, room)?;
             self.given = self.given.max(offset + peeked.len);
+            self.has_given |= peeked.len > 0 || peeked.rest == Rest::End;
             return Ok(peeked);
         }
         // What the guest was given before may have to be sent again.
-        let mut left = self.given.saturating_sub(offset);
-        let shortened = room.iter().map(|span| {
-            let span = span.take(left);
-            left -= span.len();
-            span
-        });
-        let room: ArrayVec<_, MAX_SPANS> = shortened
-            .filter(|span| !span.is_empty())
-            .take(MAX_SPANS)
-            .collect();
+        let room = shortened(room, self.given.saturating_sub(offset));
         let len = if room.is_empty() {
             0
         } else {

@@ -156,7 +156,7 @@ impl Relay {
             if is_delivering {
                 return;
             }
-            if ready.contains(Interest::ERROR) {
+            if ready.contains(Interest::ERROR) && !host.socket.is_refusing() {
                 return connection.reset();
             }
             if ready.intersects(Interest::READ | Interest::READ_CLOSED | Interest::URGENT) {
@@ -268,6 +268,9 @@ impl Relay {
             Some(Waiting::Guest(deadline)) => Some(*deadline),
         };
         match self.connection.ending() {
+            Some(_) if self.filter.as_deref().is_some_and(Filter::is_refusing) => {
+                Fate::close(CloseReason::Denied)
+            }
             Some(Ending::Finished) if self.filter.as_deref().is_some_and(Filter::holds_data) => {
                 Fate::close(CloseReason::Reset)
             }

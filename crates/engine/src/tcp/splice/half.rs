@@ -8,7 +8,7 @@ use nix::fcntl::{SpliceFFlags, splice};
 use passt_linux::Interest;
 
 use super::pipes::{CAPACITY, Pipe, Pipes};
-use crate::io::{Socket, zero_if_would_block};
+use crate::io::{Side, Socket, zero_if_would_block};
 
 /// Which of a stream's sockets has failed.
 #[derive(Clone, Copy, Debug)]
@@ -93,13 +93,22 @@ impl Half {
             .map_or(wanted, |limit| wanted.min((limit - self.total) as usize))
     }
 
-    /// Moves up to one pipe's worth.
+    /// The rate limit holds the stream from `from` back. The next tick reports the host's socket as ready.
+    pub(super) fn hold(&mut self, from: Side) {
+        match from {
+            Side::Guest => self.congested = true,
+            Side::Host => self.readable = false,
+        }
+    }
+
+    /// Moves up to one pipe's worth, and no more than `most` bytes.
     pub(super) fn pump(
         &mut self,
         from: &dyn Socket,
         to: &dyn Socket,
         pipes: &mut Pipes,
         scratch: &mut [u8],
+        most: usize,
     ) -> Result<(), Failure> {
         if !self.has_work() {
             return Ok(());
@@ -108,15 +117,19 @@ impl Half {
             self.ended = true;
             return Ok(());
         }
+        // What is limited is copied, since a pipe would take bytes that may not go on yet.
+        if most != usize::MAX && self.pipe.is_none() {
+            return self.copy(from, to, scratch, most);
+        }
         let (Some(source), Some(destination)) = (from.kernel(), to.kernel()) else {
-            return self.copy(from, to, scratch);
+            return self.copy(from, to, scratch, most);
         };
         let Some(mut pipe) = self
             .pipe
             .take()
             .or_else(|| (!self.must_copy).then(|| pipes.lend())?)
         else {
-            return self.copy(from, to, scratch);
+            return self.copy(from, to, scratch, most);
         };
         let moved = self.move_through(&mut pipe, source, destination);
         if pipe.len == 0 {
@@ -161,10 +174,13 @@ impl Half {
         from: &dyn Socket,
         to: &dyn Socket,
         scratch: &mut [u8],
+        most: usize,
     ) -> Result<(), Failure> {
-        let room = self.allowance(scratch.len());
+        // Only a read shows whether the stream has ended.
+        let room = self.allowance(scratch.len().min(most.max(1)));
         match from.peek(&[(&mut scratch[..room]).into()]) {
             Ok(0) => self.ended = true,
+            Ok(_) if most == 0 => {}
             Ok(len) => {
                 let sent = zero_if_would_block(to.send(&[scratch[..len].into()]))
                     .map_err(|_| Failure::Destination)?;

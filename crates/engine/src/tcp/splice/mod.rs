@@ -16,7 +16,7 @@ use super::time_wait::allow_reuse;
 use super::upload::{Stage, Upload};
 use super::{End, Fate, Resources};
 use crate::api::{CloseReason, FlowState, FlowStatus};
-use crate::io::{Env, Next, PerSide, Side, Socket, was_accepted};
+use crate::io::{EntryId, Env, Next, PerSide, Side, Socket, was_accepted};
 use crate::policy::Origin;
 
 #[derive(Debug)]
@@ -82,12 +82,12 @@ impl Splice {
     }
 
     /// Moves what can be moved, and returns when the flow needs its next turn.
-    pub(super) fn serve(&mut self, resources: &mut Resources, env: &mut Env) -> Next {
+    pub(super) fn serve(&mut self, id: EntryId, resources: &mut Resources, env: &mut Env) -> Next {
         if !self.connected {
             return Next::Event;
         }
         for from in Side::BOTH {
-            self.pump(from, resources, env);
+            self.pump(id, from, resources, env);
         }
         for from in Side::BOTH {
             self.pass_on_end(from);
@@ -101,18 +101,41 @@ impl Splice {
         Next::Event
     }
 
-    fn pump(&mut self, from: Side, resources: &mut Resources, env: &mut Env) {
+    fn pump(&mut self, id: EntryId, from: Side, resources: &mut Resources, env: &mut Env) {
         let (half, to) = (&mut self.halves[from], from.other());
         if self.gone[to] {
             return half.abandon(&mut resources.pipes);
         }
+        let is_limited = half.has_work() && env.limits().applies_to(id);
+        let now = env.now();
+        let most = match is_limited.then(|| half.waiting(&*self.sockets[from])) {
+            None => usize::MAX,
+            // The end of a stream needs no allowance.
+            Some(0) => 0,
+            Some(_) => match env.limits().allowance(id, from, now) {
+                Some(0) => {
+                    env.limits().wait(id, from);
+                    return half.hold(from);
+                }
+                Some(most) => most,
+                None => {
+                    half.abandon(&mut resources.pipes);
+                    return self.on_gone(from);
+                }
+            },
+        };
         let before = half.total;
         let moved = half.pump(
             &*self.sockets[from],
             &*self.sockets[to],
             &mut resources.pipes,
             &mut resources.scratch,
+            most,
         );
+        if is_limited {
+            env.limits()
+                .charge(id, from, (half.total - before) as usize);
+        }
         env.count_traffic(from, half.total - before);
         match moved {
             Ok(()) => {}

@@ -9,6 +9,7 @@ use super::switch::{FirstResponse, Switch};
 use super::{HTTP, Inspector, Judging, Mode, Peer, Position, State};
 use crate::Reason;
 use crate::inspect::claim::{Claim, Target};
+use crate::inspect::explanation::Opening;
 use crate::inspect::reader::Message;
 use crate::inspect::request::Request;
 use crate::inspect::rewrite::Rewrite;
@@ -43,6 +44,14 @@ impl Inspector {
     }
 
     pub(super) fn on_message(&mut self, message: Message) {
+        let is_first = matches!(self.response, FirstResponse::NotRequested) && self.released == 0;
+        self.opening = match message {
+            Message::Hello(_) if is_first => Some(Opening::Tls),
+            Message::Request(_) | Message::Unreadable(_, Some(_)) if is_first => {
+                Some(Opening::Http)
+            }
+            _ => None,
+        };
         if let Some(reason) = self.objection(&message) {
             return self.refuse(reason);
         }
@@ -188,6 +197,7 @@ impl Inspector {
     }
 
     fn send_message(&mut self, message: Message, first: Option<(Mode, Option<Server>)>) {
+        self.opening = None;
         let may_be_http = matches!(
             self.position,
             Position::AfterUpgrade | Position::AfterConnect

@@ -9,11 +9,13 @@ use std::mem::{replace, take};
 use std::time::{Duration, Instant};
 
 use passt_inany::Port;
+use passt_rules::Name;
 
 use self::switch::{FirstResponse, Switch};
 use super::MAX_HEAD_LEN;
 use super::body::{BadLine, Body};
 use super::claim::{Claim, Target};
+use super::explanation::Opening;
 use super::reader::{Message, Reader, Resemblance};
 use super::request::lines;
 use super::socks;
@@ -78,6 +80,8 @@ pub struct Inspector {
     /// What the latest request has asked the connection to become.
     switch: Option<Switch>,
     response: FirstResponse,
+    /// Present while the first message is judged, if the server has none of it.
+    opening: Option<Opening>,
     /// The message or line that is being read.
     held: Vec<u8>,
     /// How much of `held` has gone to `output` already.
@@ -145,6 +149,7 @@ impl Inspector {
             position: Position::Start,
             switch: None,
             response: FirstResponse::NotRequested,
+            opening: None,
             held: Vec::new(),
             released: 0,
             held_since: None,
@@ -284,6 +289,14 @@ impl Inspector {
             }
             _ => {}
         }
+    }
+
+    /// What to send the guest, and then end its stream, if what is being judged is denied.
+    ///
+    /// There is a reply only to the first message. A later one could not be told from, or would
+    /// land within, the response to an earlier request.
+    pub fn explanation(&self, name: Option<&Name>, reason: Reason) -> Option<Vec<u8>> {
+        Some(self.opening?.refusal(name, reason))
     }
 
     /// Whether the stream can go on without it, as after a migration, with no byte lost or changed.

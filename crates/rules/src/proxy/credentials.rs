@@ -2,9 +2,6 @@
 
 use std::fmt;
 
-use base64::Engine;
-use base64::engine::general_purpose::STANDARD;
-
 use crate::proxy::ParseError;
 
 /// SOCKS5 gives each part one byte for its length.
@@ -14,8 +11,8 @@ const BYTE_ORDER_MARK: &[u8] = "\u{feff}".as_bytes();
 /// A user and a password for a proxy. Neither is ever formatted.
 #[derive(Clone, PartialEq, Eq)]
 pub struct Credentials {
-    pub(crate) user: Vec<u8>,
-    pub(crate) password: Vec<u8>,
+    user: Vec<u8>,
+    password: Vec<u8>,
 }
 
 impl Credentials {
@@ -26,10 +23,14 @@ impl Credentials {
             .ok_or(ParseError::Credentials)
     }
 
-    /// The field for Basic authentication (RFC 7617), without a line end.
-    pub(crate) fn http_field(&self) -> String {
-        let token = STANDARD.encode([&self.user, &b":"[..], &self.password].concat());
-        format!("Proxy-Authorization: Basic {token}")
+    /// The user.
+    pub fn user(&self) -> &[u8] {
+        &self.user
+    }
+
+    /// The password.
+    pub fn password(&self) -> &[u8] {
+        &self.password
     }
 
     /// Reads a file of one line, `USER:PASSWORD`. Spaces in the line belong to the password.

@@ -4,14 +4,14 @@ use std::fmt;
 use std::str::FromStr;
 
 use passt_inany::{Addr, Port};
-use passt_rules::Name;
-use percent_encoding::percent_decode_str;
 
+use percent_encoding::{NON_ALPHANUMERIC, percent_decode_str, percent_encode};
+
+use crate::Name;
 use crate::proxy::{Credentials, ParseError};
 
 /// What a proxy speaks, and who resolves names.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[non_exhaustive]
 pub enum Scheme {
     /// SOCKS5, given addresses.
     Socks5,
@@ -51,7 +51,7 @@ impl fmt::Display for Scheme {
     }
 }
 
-/// `SCHEME://[USER[:PASSWORD]@]HOST[:PORT][/]`. Displays without the credentials.
+/// `SCHEME://[USER[:PASSWORD]@]HOST[:PORT][/]`. Displays without the credentials, unless as `{:#}`.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Url {
@@ -66,7 +66,7 @@ pub struct Url {
 }
 
 impl Url {
-    /// Its host, unless that is an address. This is the value for [`Proxy::name`](crate::Proxy).
+    /// Its host, unless that is an address.
     pub fn name(&self) -> Option<Name> {
         self.host
             .parse()
@@ -123,10 +123,16 @@ impl fmt::Display for Url {
         let Self {
             scheme, host, port, ..
         } = self;
+        write!(f, "{scheme}://")?;
+        if let Some(credentials) = self.credentials.as_ref().filter(|_| f.alternate()) {
+            let [user, password] = [credentials.user(), credentials.password()]
+                .map(|part| percent_encode(part, NON_ALPHANUMERIC));
+            write!(f, "{user}:{password}@")?;
+        }
         if host.contains(':') {
-            write!(f, "{scheme}://[{host}]:{port}")
+            write!(f, "[{host}]:{port}")
         } else {
-            write!(f, "{scheme}://{host}:{port}")
+            write!(f, "{host}:{port}")
         }
     }
 }
