@@ -6,6 +6,7 @@ use std::time::{Duration, Instant};
 use std::{env, fs, process};
 
 use nix::poll::{PollFd, PollFlags, poll};
+use passt_engine::autoconf::Network;
 use passt_engine::inany::{Addr, Family};
 use passt_engine::{Builder, Config, Engine, Event, HostOptions};
 
@@ -65,4 +66,25 @@ fn the_resolvers_are_followed_and_an_isolated_guest_gets_a_forwarder() {
         assert_eq!(isolated.config().guest.dns, [first]);
     }
     fs::remove_file(path).unwrap();
+}
+
+#[test]
+fn what_the_caller_has_set_is_kept() {
+    let mut config = Config::default();
+    let network = Network::new("192.0.2.7/24".parse().unwrap(), "192.0.2.1".parse().ok());
+    config.guest.families.v4 = Some(network);
+    config.guest.dns = vec!["203.0.113.53".parse().unwrap()];
+    config.guest.search = vec!["example.org".into()];
+    config.udp_timeout = Duration::from_secs(7);
+    let kept = engine(Path::new("/dev/null"), config.clone()).config();
+    let given = kept.guest.families.v4.unwrap();
+    assert_eq!(
+        (given.address, given.gateway),
+        (network.address, network.gateway)
+    );
+    assert_eq!(
+        (kept.guest.dns, kept.guest.search),
+        (config.guest.dns, config.guest.search)
+    );
+    assert_eq!(kept.udp_timeout, config.udp_timeout);
 }

@@ -8,6 +8,9 @@ use crate::scope::Service;
 use crate::target::Target;
 use crate::{Action, Error, HostView, Name, Pattern, Subject};
 
+/// What Windows and Chromium have in such lists. The host is exempt anyway.
+const DESKTOP_WORDS: [&str; 2] = ["<local>", "<-loopback>"];
+
 /// A set of patterns, in no order. A name in it matches wherever it leads, also into the LAN.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Exemptions {
@@ -21,11 +24,14 @@ impl Exemptions {
     ///
     /// As there, `*` is everything, and a name needs no dot and covers the names below it.
     /// After `tcp:`, `udp:` or `icmp:`, and for anything but a name, an item is a [`Pattern`].
+    /// As desktops write it, `192.168.*` is a range, and `<local>` is passed over.
     pub fn parse_list(text: &str) -> Result<Vec<Pattern>, Error> {
         let items = text.split(|c: char| c == ',' || c.is_whitespace());
         items
-            .filter(|item| !item.is_empty())
-            .map(parse_item)
+            .filter(|item| {
+                !item.is_empty() && !DESKTOP_WORDS.contains(&&*item.to_ascii_lowercase())
+            })
+            .map(|item| parse_item(as_range(item).as_deref().unwrap_or(item)))
             .collect()
     }
 
@@ -105,4 +111,18 @@ fn parse_item(item: &str) -> Result<Pattern, Error> {
         _ => {}
     }
     Ok(pattern)
+}
+
+/// `10.*` or `10.*.*.*` as `10.0.0.0/8`.
+fn as_range(item: &str) -> Option<String> {
+    let mut leading = item.strip_suffix(".*")?;
+    while let Some(shorter) = leading.strip_suffix(".*") {
+        leading = shorter;
+    }
+    let count = leading.split('.').count();
+    let address = format!("{leading}{}", ".0".repeat(4usize.checked_sub(count)?));
+    address
+        .parse::<std::net::Ipv4Addr>()
+        .ok()
+        .map(|address| format!("{address}/{}", 8 * count))
 }

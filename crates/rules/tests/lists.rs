@@ -165,3 +165,12 @@ fn an_exemption_is_for_its_ports_wherever_its_name_leads() {
         );
     }
 }
+
+#[test]
+fn a_desktops_list_of_exemptions_is_read() {
+    let patterns =
+        passt_rules::Exemptions::parse_list("<local>,10.*,192.168.*.*,172.16.1.*,<-loopback>")
+            .unwrap();
+    let texts: Vec<_> = patterns.iter().map(ToString::to_string).collect();
+    assert_eq!(texts, ["10.0.0.0/8", "192.168.0.0/16", "172.16.1.0/24"]);
+}

@@ -367,7 +367,7 @@ fn likely_mistakes_are_warned_of() {
         ),
         ("deny lan, allow 192.168.1.0/24", "never match"),
         ("deny host, allow tcp:127.0.0.1:80", "never match"),
-        ("deny 192.0.2.1", "leads to the host"),
+        ("allow 192.0.2.1", "leads to the host"),
         ("allow localhost., deny any", "never opens the host"),
     ] {
         let warnings = warnings(rules);

@@ -104,7 +104,7 @@ fn a_bad_pattern_names_its_fault() {
         ("example.org..", "bad name"),
         ("dns:lan", "dns:NAME"),
         ("dns:a.test:53", "without a port"),
-        ("any in lan", "only a rule for a name"),
+        ("any in lan", "if it is for a name"),
         ("a.test in", "unexpected"),
         ("unix:", "unix:PATH"),
         ("a..b", "bad name"),

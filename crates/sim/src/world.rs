@@ -1,6 +1,7 @@
 //! The engine, what surrounds it, and the clock.
 
 use std::cell::RefCell;
+use std::collections::VecDeque;
 use std::rc::Rc;
 use std::time::{Duration, Instant};
 
@@ -57,6 +58,8 @@ pub struct World {
     wake_at: Option<Duration>,
     /// Flows that were reported as opened, and not yet as closed.
     open_flows: usize,
+    /// The latest events that are not about those.
+    events: VecDeque<Event>,
     idle_turns: u32,
 }
 
@@ -95,6 +98,7 @@ impl World {
             elapsed: Duration::ZERO,
             wake_at: None,
             open_flows: 0,
+            events: VecDeque::new(),
             idle_turns: 0,
         }
     }
@@ -120,6 +124,14 @@ impl World {
     /// Ends the engine as `SIGKILL` would: its sockets are closed, and it says nothing.
     pub fn kill_engine(&mut self) {
         self.engine = None;
+    }
+
+    /// Takes the latest events, but for those of flows that open or close.
+    pub fn events(&mut self) -> Vec<Event> {
+        if let Some(engine) = &mut self.engine {
+            take_events(engine, &mut self.open_flows, &mut self.events);
+        }
+        self.events.drain(..).collect()
     }
 
     /// One of `options`.
@@ -298,7 +310,7 @@ impl World {
         }
         cable.room = self.rng.usize(..=self.link_room);
         engine.transmit(cable, now);
-        take_events(engine, &mut self.open_flows);
+        take_events(engine, &mut self.open_flows, &mut self.events);
         true
     }
 
@@ -311,7 +323,7 @@ impl World {
                 world.engine().flows(None).next().is_none()
             });
             let engine = self.engine.as_mut().unwrap();
-            take_events(engine, &mut self.open_flows);
+            take_events(engine, &mut self.open_flows, &mut self.events);
             assert_eq!(
                 self.open_flows, 0,
                 "flows were opened and never reported as closed"
@@ -322,14 +334,18 @@ impl World {
     }
 }
 
-fn take_events(engine: &mut Engine, open_flows: &mut usize) {
+fn take_events(engine: &mut Engine, open_flows: &mut usize, others: &mut VecDeque<Event>) {
+    const MAX_KEPT: usize = 1024;
     while let Some(event) = engine.next_event() {
         match event {
             Event::Opened(_) => *open_flows += 1,
             Event::Closed(..) => {
                 *open_flows = open_flows.checked_sub(1).expect("closed, but never opened")
             }
-            _ => {}
+            other => {
+                others.drain(..usize::from(others.len() == MAX_KEPT));
+                others.push_back(other);
+            }
         }
     }
 }

@@ -10,6 +10,7 @@ use std::time::Instant;
 use passt_fence::dns::{DnsServer, Hosts, PendingQueries, is_query};
 use passt_fence::{Fence, QueryAction};
 use passt_fuzz::sealed_target;
+use passt_inany::Family;
 use passt_rules::Policy;
 
 const HEADER_LEN: usize = 12;
@@ -32,7 +33,8 @@ fn check(message: &[u8]) {
     match lookup.action {
         QueryAction::Forward(sent) => {
             let name = lookup.name.unwrap();
-            assert!(name.as_str().ends_with(".a") && is_query(&sent));
+            // The root's keys may be asked for.
+            assert!((name.as_str().ends_with(".a") || name.as_str().is_empty()) && is_query(&sent));
             assert!(sent.len() <= name.as_str().len() + MAX_OVERHEAD);
         }
         QueryAction::Reply(reply) => assert!(reply[..2] == message[..2] && !is_query(&reply)),
@@ -52,5 +54,12 @@ fn check(message: &[u8]) {
         .unwrap();
     assert!(given.starts_with(b"id") && given.len() == answer.len());
     assert!(fence.table_memory() <= TABLE_LIMIT);
+    // And as the records of an answer to a query of our own.
+    let own = fence.own_query(&"b.a".parse().unwrap(), Family::V4);
+    let mut answer = [own.message(), message].concat();
+    assert_eq!(own.read_reply(&answer), None);
+    (answer[2], answer[7]) = (0x81, u8::MAX);
+    assert!(own.read_reply(&answer).is_some());
+    let _ = own.read_reply(message);
     fence.set_hosts(Hosts::parse(message));
 }

@@ -13,7 +13,7 @@ use passt_fuzz::{Blob, Size, Steps, pick, sealed_target};
 use passt_inany::{Endpoint, Port, Prefix};
 use passt_rules::{
     Action, Capabilities, Direction, Exemptions, Format, ForwardTable, HostView, Loader, Pattern,
-    Policy, Protocol, Translation,
+    Policy, Protocol, Translation, parse_size, redact,
 };
 
 const EPHEMERAL: &RangeInclusive<Port> = &(Port(32768)..=Port(60999));
@@ -124,14 +124,26 @@ fn check_ranges(items: &[(bool, Size, Size)]) {
 }
 
 fn check_pattern(text: &str, port: Port) {
+    assert!(parse_size(text) != Ok(0) && redact(text).len() <= text.len());
+    // Suffixes follow only a valid destination, which is seldom found by chance.
+    for keyword in ["via", "via http://", "to", "to unix:/", "upload"] {
+        let space = if keyword.contains(' ') { "" } else { " " };
+        check_rule(&format!("a.test {keyword}{space}{text}"), port);
+    }
+    check_rule(text, port);
+}
+
+fn check_rule(text: &str, port: Port) {
     let Ok(pattern) = text.parse::<Pattern>() else {
         return;
     };
     assert_eq!(
-        pattern.to_string().parse().ok(),
+        format!("{pattern:#}").parse().ok(),
         Some(pattern.clone()),
         "{text}"
     );
+    let shown: Pattern = pattern.to_string().parse().unwrap();
+    assert!(!shown.has_credentials(), "{text}");
     let (mut denying, mut excepting) = (Policy::default(), Policy::default());
     denying.push(Action::Deny, pattern.clone());
     excepting.push(Action::Allow, pattern);
@@ -157,7 +169,7 @@ fn check_list(text: &str) {
     };
     assert_eq!(load(3), load(usize::MAX));
     for pattern in Exemptions::parse_list(text).unwrap_or_default() {
-        assert_eq!(pattern.to_string().parse().ok(), Some(pattern), "{text}");
+        assert_eq!(format!("{pattern:#}").parse().ok(), Some(pattern), "{text}");
     }
 }
 
@@ -167,7 +179,7 @@ fn check_file(text: &str) {
     if policy.push_lines(text.as_bytes()).is_err() {
         return assert_eq!(policy, again);
     }
-    again.push_lines(policy.to_string().as_bytes()).unwrap();
+    again.push_lines(format!("{policy:#}").as_bytes()).unwrap();
     assert_eq!(policy, again);
     assert!(policy.warnings(&Translation::default()).count() <= policy.len());
 }

@@ -195,7 +195,10 @@ impl Limits {
             buckets[from].bytes -= bytes as i64;
         }
         if let Some(share) = self.shares.get(&id).filter(|_| from == Side::Guest) {
-            share.quota.take(bytes);
+            // A pipe may have held more when the quota came into force.
+            share
+                .quota
+                .take(bytes.min(share.quota.left().try_into().unwrap_or(usize::MAX)));
         }
     }
 

@@ -39,11 +39,13 @@ impl GuestLink {
             env.set_guest_mac(mac);
         }
         let Frame::Ip(packet) = content else {
+            self.doubted.v4 = None;
             self.autoconfigure(frame, env);
             return Ok(Input::Handled);
         };
         self.guest_address(packet.from.family())
             .ok_or(Counter::Disabled)?;
+        self.doubted[packet.from.family()].take_if(|addr| *addr == packet.from);
         if packet.fragment.is_some() {
             return Ok(Input::Fragment(packet));
         }

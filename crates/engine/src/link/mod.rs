@@ -56,6 +56,8 @@ pub(crate) struct GuestLink {
     greeted: Option<Instant>,
     probed: PerFamily<Option<Instant>>,
     absent: PerFamily<Option<Addr>>,
+    /// Claimed addresses that the guest must use again, since it has left a connection unanswered.
+    doubted: PerFamily<Option<Addr>>,
 }
 
 impl GuestLink {
@@ -80,6 +82,7 @@ impl GuestLink {
             greeted: None,
             probed: PerFamily::default(),
             absent: PerFamily::default(),
+            doubted: PerFamily::default(),
         }
     }
 
@@ -175,13 +178,38 @@ impl GuestLink {
     }
 
     pub(crate) fn presence(&self, addr: Addr) -> Presence {
-        if self.responder.has_claimed(addr) || !self.responder.can_ask(addr.family()) {
+        if self.is_claimed(addr) || !self.responder.can_ask(addr.family()) {
             Presence::Present
         } else if self.absent[addr.family()] == Some(addr) {
             Presence::Absent
         } else {
             Presence::Unknown
         }
+    }
+
+    fn is_claimed(&self, addr: Addr) -> bool {
+        self.responder.has_claimed(addr) && self.doubted[addr.family()] != Some(addr)
+    }
+
+    /// The guest is silent at `addr`, and may have dropped it since it claimed it. Both IP versions are
+    /// asked again, to tell that from a guest that is stalled. Returns the presence of `addr`.
+    pub(crate) fn on_unanswered(&mut self, addr: Addr, env: &mut Env) -> Presence {
+        if !self.is_claimed(addr) {
+            return self.on_probe_timeout(addr, env);
+        }
+        // A probe is for the address that the guest was given, and another IPv4 address would get none.
+        let given =
+            self.responder.config().families[addr.family()].map(|network| network.address.addr());
+        if self.guest_address(addr.family()) == Some(addr)
+            && (given == Some(addr) || addr.family() == Family::V6)
+        {
+            self.doubted = PerFamily::from_fn(|family| self.guest_address(family));
+            self.absent[addr.family()] = None;
+            Family::ALL
+                .into_iter()
+                .for_each(|family| self.probe(family, env));
+        }
+        self.presence(addr)
     }
 
     /// Asks the guest for its address of `family`, unless it has shown that or was asked just now.
@@ -201,7 +229,7 @@ impl GuestLink {
     /// address at all may be starting, so it is asked again.
     pub(crate) fn on_probe_timeout(&mut self, addr: Addr, env: &mut Env) -> Presence {
         let other = self.guest_address(addr.family().other());
-        if other.is_some_and(|other| self.responder.has_claimed(other)) {
+        if other.is_some_and(|other| self.is_claimed(other)) {
             self.absent[addr.family()] = Some(addr);
         } else {
             Family::ALL

@@ -50,7 +50,7 @@ impl Streams {
         let Some(relay) = self.relay_mut(id) else {
             return;
         };
-        match cx.link.on_probe_timeout(relay.key().guest.addr, cx.env) {
+        match cx.link.on_unanswered(relay.key().guest.addr, cx.env) {
             Presence::Absent => return self.fall_back(id, cx),
             Presence::Unknown => relay.await_guest(cx.env.now() + PROBE_TIMEOUT),
             Presence::Present => {}

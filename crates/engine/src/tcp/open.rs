@@ -172,7 +172,7 @@ impl Streams {
                 let connection = self.new_connection(&key, None, cx.link, cx.env.now());
                 let dialed = Dialed::new(socket, origin.client());
                 let mut relay = Relay::new(key, connection, dialed, cx.link);
-                if origin.doubts_address(key.guest.addr, cx.link) {
+                if origin.optional_family().is_some() {
                     relay.await_guest(cx.env.now() + PROBE_TIMEOUT);
                 }
                 return Ok(Kind::Relay(relay));

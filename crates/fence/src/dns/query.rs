@@ -7,7 +7,8 @@ use zerocopy::{FromBytes, IntoBytes};
 
 use crate::dns::message::{
     AUTHENTIC_DATA, CHECKING_DISABLED, CLASS_IN, Header, OPCODE, Question, RECURSION_DESIRED,
-    RESPONSE, RecordHeader, TYPE_A, TYPE_AAAA, TYPE_OPT, labels, to_name,
+    RESPONSE, RecordHeader, TYPE_A, TYPE_AAAA, TYPE_DNSKEY, TYPE_DS, TYPE_NS, TYPE_OPT, TYPE_SOA,
+    labels, to_name,
 };
 use crate::dns::record::records;
 
@@ -117,6 +118,11 @@ impl Query {
             (CLASS_IN, TYPE_AAAA) => Some(Family::V6),
             _ => None,
         }
+    }
+
+    /// Whether it is of a type that a validating resolver asks of each zone above a name.
+    pub(crate) fn is_about_zone(&self) -> bool {
+        self.class == CLASS_IN && [TYPE_DS, TYPE_DNSKEY, TYPE_SOA, TYPE_NS].contains(&self.kind)
     }
 
     /// The question alone, in lower case and under our `id`.

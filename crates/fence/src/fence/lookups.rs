@@ -17,6 +17,9 @@ const MAX_ALIASES: usize = 8;
 /// The most addresses, and the most targets, that are learnt from one answer.
 const MAX_LEARNT: usize = 512;
 
+/// The most zones that are remembered. Past it, all are forgotten, and learnt again from later answers.
+const MAX_ZONES: usize = 4096;
+
 /// What becomes of a message to port 53.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
@@ -132,6 +135,12 @@ impl Fence {
             Resolution::Proxy => self.judge_original_name(name),
             _ => self.judge_for_resolvers(name, now),
         };
+        if !verdict.is_allowed
+            && resolution != Resolution::Proxy
+            && self.is_for_chain_of_trust(&query)
+        {
+            verdict = Verdict::ALLOWED;
+        }
         let audited = Reason::of(verdict).filter(|_| self.audits);
         // The question comes with the connection, which says what the name is wanted for.
         let is_undecided = verdict.denial == Some(Denial::Ask) && !self.audits;
@@ -208,6 +217,28 @@ impl Fence {
             ),
             false => (name, verdict),
         }
+    }
+
+    /// Whether it asks for the keys or the delegation of a zone above an allowed name, without which
+    /// a resolver that validates DNSSEC rejects that name. The guest chooses no label of it.
+    fn is_for_chain_of_trust(&self, query: &Query) -> bool {
+        let is_known = |name: Name| {
+            name.as_str().is_empty() || self.zones.contains(&self.secret.hash(name.as_str()))
+        };
+        query.is_about_zone() && query.name().is_some_and(is_known)
+    }
+
+    fn learn_zones(&mut self, name: &Name, answer: &Answer) {
+        if self.zones.len() >= MAX_ZONES {
+            self.zones.clear();
+        }
+        let targets = answer
+            .targets
+            .iter()
+            .take(MAX_ALIASES)
+            .map(|(target, _)| target);
+        let zones = targets.chain([name]).flat_map(Name::parents);
+        self.zones.extend(zones.map(|zone| self.secret.hash(zone)));
     }
 
     fn may_be_allowed(&self, name: &Name) -> bool {
@@ -316,6 +347,9 @@ impl Fence {
         let aliases = self.allowed_aliases(name, now).map(|(alias, _)| alias);
         let mut names: Vec<_> = aliases.take(MAX_ALIASES).collect();
         names.extend((self.audits || self.judge_name(name).is_allowed).then_some(*name));
+        if !names.is_empty() && self.policy.limits_lookups() {
+            self.learn_zones(name, answer);
+        }
         for name in &names {
             for (addr, ttl) in answer.addresses.iter().take(MAX_LEARNT) {
                 self.resolved.insert(*addr, name, *ttl, now);

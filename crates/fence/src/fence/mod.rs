@@ -6,7 +6,7 @@ mod decision;
 mod flows;
 mod lookups;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use passt_inany::{Addr, Prefix};
@@ -36,6 +36,8 @@ pub struct Fence {
     resolved: NameTable<Addr>,
     /// The names that have led to each CNAME's target, by its hash.
     aliases: NameTable<u64>,
+    /// The hashes of the names above those that allowed lookups have led to.
+    zones: BTreeSet<u64>,
     /// For names that a proxy resolves, that lead to a service, or that are yet to be allowed.
     synthetic: SyntheticAddresses,
     /// The proxy, or some rules so far, have called for such addresses.
@@ -75,6 +77,7 @@ impl Fence {
             resolved: NameTable::new(table_limit - for_aliases - for_synthetic),
             aliases: NameTable::new(for_aliases),
             synthetic: SyntheticAddresses::new(Secret::new(!seed), for_synthetic),
+            zones: BTreeSet::new(),
             hosts: Hosts::default(),
             search: SearchList::default(),
             secret: Secret::new(seed),

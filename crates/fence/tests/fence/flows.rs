@@ -53,7 +53,8 @@ fn a_stream_is_read_only_if_a_name_matters() {
     let mut guest = Guest::new("allow 203.0.113.9, deny b.test, allow 203.0.113.8, allow a.test");
     guest.resolve("a.test", "203.0.113.1");
     for (last, mode) in [
-        (9, Mode::Record),
+        // It could be a proxy.
+        (9, Mode::BlockList),
         (8, Mode::BlockList),
         (1, Mode::AllowList),
     ] {
@@ -62,6 +63,15 @@ fn a_stream_is_read_only_if_a_name_matters() {
         assert_eq!(
             guest.fence.inspector(&decision, false).is_some(),
             mode != Mode::Record
+        );
+    }
+    for rules in [
+        "allow 203.0.113.9",
+        "allow 203.0.113.9, deny b.test, allow any",
+    ] {
+        assert_eq!(
+            Guest::new(rules).judge(Tcp, "203.0.113.9:443").mode,
+            Mode::Record
         );
     }
 }

@@ -276,3 +276,27 @@ fn damaged_messages_never_panic_or_let_another_name_out() {
         )));
     }
 }
+
+#[test]
+fn a_validating_resolver_may_ask_about_the_zones_above_an_allowed_name() {
+    const DNSKEY: TYPE = TYPE::Unknown(48);
+    let mut guest = Guest::new("allow www.good.test");
+    let leaves = |guest: &mut Guest, name, kind| {
+        matches!(
+            guest.send(&bytes(&question(name, kind))),
+            QueryAction::Forward(_)
+        )
+    };
+    assert!(leaves(&mut guest, "", DNSKEY) && !leaves(&mut guest, "test", DNSKEY));
+    let query = guest.forwarded(&question("www.good.test", TYPE::A));
+    let reply = answer(&query, &[("www.good.test", "203.0.113.1")]);
+    guest
+        .fence
+        .take_answer(&mut guest.pending, reply, guest.now)
+        .unwrap();
+    assert!(leaves(&mut guest, "test", DNSKEY) && leaves(&mut guest, "good.test", TYPE::SOA));
+    assert!(
+        !leaves(&mut guest, "good.test", TYPE::A)
+            && !leaves(&mut guest, "secret.good.test", DNSKEY)
+    );
+}

@@ -2,7 +2,7 @@
 
 use std::sync::mpsc;
 
-use passt_engine::{Request, Verdict};
+use passt_engine::{Hook, RequestKind, Verdict};
 use passt_sim::for_each_seed;
 
 use super::*;
@@ -53,6 +53,79 @@ fn each_verdict_has_its_effect_whenever_it_comes() {
         assert_eq!(
             world.runs_until(SECOND, |_| server.receive().is_some()),
             is_allowed
+        );
+        world.finish();
+    });
+}
+
+#[test]
+fn a_flow_waits_for_the_time_that_was_set_or_until_the_engine_stops() {
+    for_each_seed(10, |seed| {
+        let mut world = World::with_builder(
+            seed,
+            |_, config, _| config.verdict_timeout = 100 * SECOND,
+            |builder| builder.hook(|_: &Request| Verdict::Later),
+        );
+        let mut client = world.connect(Place::Guest, at(far(1).v4, 7000));
+        world.wait(99 * SECOND);
+        assert_eq!(client.read(1), Read::Pending);
+        if seed % 2 == 0 {
+            world.engine().stop();
+            assert_eq!(world.engine().flows(None).count(), 0);
+        }
+        world.run_until("it is refused", 2 * SECOND, |_| {
+            client.read(1) == Read::Reset
+        });
+        assert_eq!(denials(&mut world), [(Reason::Hook, None)]);
+        world.finish();
+    });
+}
+
+struct DeniesBadNames;
+
+impl Hook for DeniesBadNames {
+    fn on_request(&mut self, _: &Request) -> Verdict {
+        Verdict::Allow
+    }
+
+    fn judges_names(&self) -> bool {
+        true
+    }
+
+    fn allows_name(&mut self, request: &Request) -> bool {
+        assert_ne!(request.kind, RequestKind::Flow);
+        request.name.as_ref().unwrap().as_str() != "bad.test"
+    }
+}
+
+#[test]
+fn a_hook_judges_lookups_and_server_names_without_any_rule() {
+    for_each_seed(10, |seed| {
+        let mut world =
+            World::with_builder(seed, |_, _, _| {}, |builder| builder.hook(DeniesBadNames));
+        assert_eq!(look_up(&mut world, "bad.test"), (None, false));
+        let address = at(look_up(&mut world, "good.test").0.unwrap(), 80);
+        let mut server = world.listen(REMOTE, address).unwrap();
+        let mut client = world.connect(Place::Guest, address);
+        let requests = b"GET / HTTP/1.1\r\nHost: good.test\r\n\r\n";
+        assert_eq!(
+            carry(
+                &mut world,
+                &mut *client,
+                &mut *server,
+                requests,
+                requests.len()
+            ),
+            requests
+        );
+        let denied = b"GET / HTTP/1.1\r\nHost: bad.test\r\n\r\n";
+        assert!(
+            carry(&mut world, &mut *client, &mut *server, denied, denied.len()).len()
+                < denied.len()
+        );
+        assert_eq!(
+            denials(&mut world),
+            [(Reason::Hook, None), (Reason::Hook, None)]
         );
         world.finish();
     });

@@ -1,10 +1,16 @@
 //! The gatekeeper's decisions, under every size of buffer and every split of a stream.
 
+mod ask;
+mod audit;
+mod detours;
+mod explain;
 mod hook;
+mod limits;
 mod names;
 mod proxy;
 mod rules;
 
+use passt_engine::{Event, Reason, Request};
 use passt_inany::{Addr, Endpoint, Family};
 use passt_rules::{Policy, Resolver};
 use passt_sim::{Conversation, DNS_FORWARD, Machine, Place, Read, Stream, World, far};
@@ -17,6 +23,29 @@ fn policy(lines: &str) -> Policy {
     let mut policy = Policy::default();
     policy.push_lines(lines.as_bytes()).unwrap();
     policy
+}
+
+/// The denials since events were last taken, each with the pattern that would allow it.
+fn denials(world: &mut World) -> Vec<(Reason, Option<String>)> {
+    let denied = world.events().into_iter().filter_map(|event| match event {
+        Event::Denied(request) => Some(request),
+        _ => None,
+    });
+    denied
+        .map(|request| (request.reason.unwrap(), remedy(&request)))
+        .collect()
+}
+
+fn remedy(request: &Request) -> Option<String> {
+    request.remedy.as_ref().map(ToString::to_string)
+}
+
+/// Makes `message`, a query, the answer that gives `addr`.
+fn answered(mut message: Vec<u8>, addr: Addr) -> Vec<u8> {
+    (message[2], message[3], message[7]) = (0x81, 0x80, 1);
+    message.extend(b"\xc0\x0c\0\x01\0\x01\0\0\0\x3c\0\x04");
+    message.extend(addr.to_v4().unwrap().octets());
+    message
 }
 
 /// A connection from the guest to `asked`, with a server at `served`.
@@ -45,12 +74,9 @@ fn look_up(world: &mut World, name: &str) -> (Option<Addr>, bool) {
     client.send(at(DNS_FORWARD.v4, 53), &query);
     let (mut answer, mut has_left) = (None, false);
     world.run_until("the lookup is answered", 5 * SECOND, |world| {
-        if let Some((from, mut message)) = resolver.receive() {
+        if let Some((from, message)) = resolver.receive() {
             has_left = true;
-            (message[2], message[3], message[7]) = (0x81, 0x80, 1);
-            message.extend(b"\xc0\x0c\0\x01\0\x01\0\0\0\x3c\0\x04");
-            message.extend(far(1).v4.to_v4().unwrap().octets());
-            resolver.send(from, &message);
+            resolver.send(from, &answered(message, far(1).v4));
             world.stay_busy();
         }
         answer = client.receive().map(|(_, answer)| answer);
