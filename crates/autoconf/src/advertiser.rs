@@ -9,8 +9,10 @@ use crate::Config;
 
 /// Seconds between unsolicited router advertisements (RFC 4861, section 6.2.1).
 const INTERVAL: RangeInclusive<u64> = 200..=600;
-/// The most resolvers, and the most search domains, that are withdrawn. The latest count.
-const MAX_WITHDRAWN: usize = 8;
+/// The most resolvers that are withdrawn. The latest count. They take room from the search list.
+const MAX_WITHDRAWN_RESOLVERS: usize = 8;
+/// The same for search domains: a whole list. They get the room that is left.
+const MAX_WITHDRAWN_DOMAINS: usize = 64;
 
 /// What earlier advertisements named for ever, and later ones name with a lifetime of
 /// zero (RFC 8106, section 5).
@@ -77,8 +79,18 @@ impl Advertiser {
         if !self.has_listener || (old_resolvers == resolvers && old_search == search) {
             return false;
         }
-        withdraw(&mut self.withdrawn.resolvers, &old_resolvers, &resolvers);
-        withdraw(&mut self.withdrawn.search, old_search, search);
+        withdraw(
+            &mut self.withdrawn.resolvers,
+            &old_resolvers,
+            &resolvers,
+            MAX_WITHDRAWN_RESOLVERS,
+        );
+        withdraw(
+            &mut self.withdrawn.search,
+            old_search,
+            search,
+            MAX_WITHDRAWN_DOMAINS,
+        );
         self.has_news = true;
         true
     }
@@ -92,8 +104,8 @@ fn advertised<'a>(dns: &[Addr], search: &'a [String]) -> (Vec<Addr>, &'a [String
     (resolvers, search)
 }
 
-fn withdraw<T: Clone + PartialEq>(withdrawn: &mut Vec<T>, old: &[T], new: &[T]) {
+fn withdraw<T: Clone + PartialEq>(withdrawn: &mut Vec<T>, old: &[T], new: &[T], limit: usize) {
     withdrawn.splice(..0, old.iter().cloned());
     withdrawn.retain(|item| !new.contains(item));
-    withdrawn.truncate(MAX_WITHDRAWN);
+    withdrawn.truncate(limit);
 }

@@ -1,5 +1,7 @@
 //! ARP, NDP, DHCP, DHCPv6, IGMP and MLD for one guest: request in, reply out.
 //!
+//! This crate is internal: its interface changes freely.
+//!
 //! The guest is alone on its link, and we are everybody else. A [`Responder`]
 //! therefore answers for every address but the guest's own, and its DHCP
 //! servers keep no leases: there is one address to give, and it never expires.

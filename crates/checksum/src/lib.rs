@@ -25,6 +25,7 @@
 #![allow(unsafe_code)]
 #![deny(clippy::unwrap_used, clippy::expect_used, clippy::panic)]
 
+use core::net::{Ipv4Addr, Ipv6Addr};
 use core::ops::Deref;
 
 #[cfg(target_arch = "x86_64")]
@@ -53,6 +54,27 @@ impl Checksum {
     #[inline]
     pub const fn new() -> Self {
         Self { sum: 0, odd: false }
+    }
+
+    /// The sum of the pseudo-header for `len` bytes of TCP or UDP, header included, over IPv4.
+    #[inline]
+    pub fn pseudo_header_v4(from: Ipv4Addr, to: Ipv4Addr, protocol: u8, len: u16) -> Self {
+        Self::pseudo_header(&from.octets(), &to.octets(), protocol, len.into())
+    }
+
+    /// The same over IPv6, where ICMPv6 has one too.
+    #[inline]
+    pub fn pseudo_header_v6(from: Ipv6Addr, to: Ipv6Addr, protocol: u8, len: u32) -> Self {
+        Self::pseudo_header(&from.octets(), &to.octets(), protocol, len)
+    }
+
+    #[inline(always)]
+    fn pseudo_header(from: &[u8], to: &[u8], protocol: u8, len: u32) -> Self {
+        let mut sum = Self::new();
+        for part in [from, to, &[0, protocol], &len.to_be_bytes()] {
+            sum.add(part);
+        }
+        sum
     }
 
     /// Adds bytes that follow those already added.
@@ -114,6 +136,19 @@ impl Checksum {
         self.sum = portable::add(self.sum, sum);
         self.odd ^= len % 2 == 1;
     }
+}
+
+/// What `checksum` becomes when the bytes `old`, at an even offset, change to `new` (RFC 1624).
+///
+/// UDP sends a result of 0 as `0xffff`, and its checksum of 0 stands for none.
+pub fn update<const N: usize>(checksum: u16, old: &[u8; N], new: &[u8; N]) -> u16 {
+    let mut removed = Checksum::new();
+    removed.add(old);
+    let mut sum = Checksum::new();
+    sum.add(&(!checksum).to_be_bytes());
+    sum.add(&removed.finish().to_be_bytes());
+    sum.add(new);
+    sum.finish()
 }
 
 /// Sums with the fastest code that this processor runs.

@@ -108,3 +108,31 @@ fn splits_and_offsets_make_no_difference() {
         );
     }
 }
+
+#[test]
+fn an_update_gives_what_summing_again_would() {
+    let mut rng = Rng::with_seed(1);
+    for _ in 0..1000 {
+        let mut bytes = random(&mut rng, 40);
+        let (before, at) = (expected(&bytes), 2 * rng.usize(..17));
+        let field: &mut [u8; 5] = bytes[at..].first_chunk_mut().unwrap();
+        let old = *field;
+        rng.fill(field);
+        let updated = crate::update(before, &old, field);
+        assert_eq!(updated, expected(&bytes));
+    }
+    // The case for which RFC 1624 corrects RFC 1141.
+    assert_eq!(crate::update(0xdd2f, &[0x55, 0x55], &[0x32, 0x85]), 0);
+}
+
+#[test]
+fn pseudo_headers_have_the_layouts_of_their_rfcs() {
+    let v4 = Checksum::pseudo_header_v4([192, 0, 2, 1].into(), [192, 0, 2, 9].into(), 17, 0x1234);
+    assert_eq!(
+        v4.finish(),
+        expected(&[192, 0, 2, 1, 192, 0, 2, 9, 0, 17, 0x12, 0x34])
+    );
+    let v6 = Checksum::pseudo_header_v6([7; 16].into(), [0xf1; 16].into(), 58, 0x1_2345);
+    let header = [&[7; 16][..], &[0xf1; 16], &[0, 1, 0x23, 0x45, 0, 0, 0, 58]].concat();
+    assert_eq!(v6.finish(), expected(&header));
+}

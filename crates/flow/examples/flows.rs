@@ -1,23 +1,20 @@
-//! Lists the TCP and UDP flows of an Ethernet capture, and verifies checksums: `flows FILE.pcap`.
-//!
-//! In a capture from a link with offloads, many checksums are unfinished and count as bad.
+//! Lists the TCP and UDP flows of an Ethernet capture, each with both directions: `flows FILE.pcap`.
 
 use std::hash::{BuildHasher, RandomState};
 use std::net::SocketAddr;
 use std::{env, error::Error, fs};
 
-use etherparse::{IpNumber, NetSlice, SlicedPacket, TransportSlice};
-use passt_checksum::Checksum;
+use etherparse::{NetSlice, SlicedPacket, TransportSlice};
 use passt_flow::Table;
 use pcap_parser::Linktype;
 
 /// The protocol, the source and the destination.
 type Key = (&'static str, SocketAddr, SocketAddr);
 
+#[derive(Default)]
 struct Flow {
-    opened_as: Key,
     packets: u64,
-    bad_checksums: u64,
+    bytes: u64,
 }
 
 fn main() -> Result<(), Box<dyn Error>> {
@@ -29,77 +26,55 @@ fn main() -> Result<(), Box<dyn Error>> {
 
     let secret = u128::from(RandomState::new().hash_one(())).to_ne_bytes();
     let mut table = Table::new(1 << 20, secret);
-    for (key, is_intact) in capture.blocks.iter().filter_map(|block| parse(block.data)) {
+    for (key, len) in capture.blocks.iter().filter_map(|block| parse(block.data)) {
         let (protocol, from, to) = key;
-        let answer = Some((protocol, to, from)).filter(|answer| *answer != key);
-        let flow = Flow {
-            opened_as: key,
-            packets: 0,
-            bad_checksums: 0,
+        let id = match table.find(&key) {
+            Some(id) => id,
+            None => table.insert(key, Some((protocol, to, from)), Flow::default())?,
         };
-        let id = table
-            .find(&key)
-            .map_or_else(|| table.insert(key, answer, flow), Ok)?;
         if let Some(flow) = table.get_mut(id) {
             flow.packets += 1;
-            flow.bad_checksums += u64::from(!is_intact);
+            flow.bytes += len as u64;
         }
     }
-    for (_, flow) in table.iter() {
-        let ((protocol, from, to), packets, bad) =
-            (flow.opened_as, flow.packets, flow.bad_checksums);
-        println!("{protocol} {from} > {to} packets={packets} bad_checksums={bad}");
+    for (id, Flow { packets, bytes }) in table.iter() {
+        if let Some(((protocol, from, to), _)) = table.keys_of(id) {
+            println!("{protocol} {from} > {to} packets={packets} bytes={bytes}");
+        }
     }
     Ok(())
 }
 
-/// The key of a frame's flow, and whether its checksum is right.
-fn parse(frame: &[u8]) -> Option<(Key, bool)> {
+/// The key of a frame's flow, and the length of its payload.
+fn parse(frame: &[u8]) -> Option<(Key, usize)> {
     let packet = SlicedPacket::from_ethernet(frame).ok()?;
-    let (net, mut sum) = (packet.net?, Checksum::new());
-    let (from, to) = match &net {
-        NetSlice::Ipv4(ip) => {
-            sum.add(&ip.header().slice()[12..20]);
-            (
-                ip.header().source().into(),
-                ip.header().destination().into(),
-            )
-        }
-        NetSlice::Ipv6(ip) => {
-            sum.add(&ip.header().slice()[8..40]);
-            (
-                ip.header().source().into(),
-                ip.header().destination().into(),
-            )
-        }
-        _ => return None,
-    };
-    let (name, number, segment, from_port, to_port) = match packet.transport? {
-        TransportSlice::Tcp(tcp) => (
-            "tcp",
-            IpNumber::TCP,
-            tcp.slice(),
-            tcp.source_port(),
-            tcp.destination_port(),
+    let (from, to) = match packet.net? {
+        NetSlice::Ipv4(ip) => (
+            ip.header().source().into(),
+            ip.header().destination().into(),
         ),
-        TransportSlice::Udp(udp) => (
-            "udp",
-            IpNumber::UDP,
-            udp.slice(),
-            udp.source_port(),
-            udp.destination_port(),
+        NetSlice::Ipv6(ip) => (
+            ip.header().source().into(),
+            ip.header().destination().into(),
         ),
         _ => return None,
     };
-    // The rest of the pseudo-header, then the segment with its checksum: together they sum to zero.
-    sum.add(&[0, number.0]);
-    sum.add(&(segment.len() as u32).to_be_bytes());
-    sum.add(segment);
-    let has_none = number == IpNumber::UDP && net.is_ipv4() && segment[6..8] == [0, 0];
-    let key = (
-        name,
-        SocketAddr::new(from, from_port),
-        SocketAddr::new(to, to_port),
-    );
-    Some((key, has_none || sum.finish() == 0))
+    let key = |name, from_port, to_port| {
+        (
+            name,
+            SocketAddr::new(from, from_port),
+            SocketAddr::new(to, to_port),
+        )
+    };
+    match packet.transport? {
+        TransportSlice::Tcp(tcp) => Some((
+            key("tcp", tcp.source_port(), tcp.destination_port()),
+            tcp.payload().len(),
+        )),
+        TransportSlice::Udp(udp) => Some((
+            key("udp", udp.source_port(), udp.destination_port()),
+            udp.payload().len(),
+        )),
+        _ => None,
+    }
 }

@@ -86,6 +86,13 @@ impl<T> Slab<T> {
             .filter(move |(slot, _)| *slot >= first)
             .filter_map(|(slot, value)| Some((slot, value.as_ref()?)))
     }
+
+    pub(crate) fn iter_mut(&mut self) -> impl Iterator<Item = (u32, &mut T)> {
+        let pages = self.pages.iter_mut().enumerate();
+        pages
+            .flat_map(|(number, page)| ((number * PAGE_LEN) as u32..).zip(&mut page.slots))
+            .filter_map(|(slot, value)| Some((slot, value.as_mut()?)))
+    }
 }
 
 /// The page that holds `slot`, and the place in it.

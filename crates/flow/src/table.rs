@@ -225,6 +225,29 @@ impl<K: Copy + Eq + Hash, S> Table<K, S> {
         self.iter_after(None)
     }
 
+    /// As [`Table::iter`], to change.
+    pub fn iter_mut(&mut self) -> impl Iterator<Item = (FlowId, &mut S)> {
+        self.flows.iter_mut().map(|(slot, flow)| {
+            let generation = flow.generation;
+            (FlowId { slot, generation }, &mut flow.state)
+        })
+    }
+
+    /// Every key, with the flow that it finds, in the order of the ids.
+    pub fn keys(&self) -> impl Iterator<Item = (K, FlowId)> {
+        self.flows.iter_from(0).flat_map(|(slot, flow)| {
+            let generation = flow.generation;
+            let keys = [Some(flow.key), flow.other_key].into_iter().flatten();
+            keys.map(move |key| (key, FlowId { slot, generation }))
+        })
+    }
+
+    /// A flow's first key, and its other one unless that is the same.
+    pub fn keys_of(&self, id: FlowId) -> Option<(K, Option<K>)> {
+        let flow = self.flows.get(id.slot)?;
+        (flow.generation == id.generation).then_some((flow.key, flow.other_key))
+    }
+
     /// Resumes a walk after the flow `last`, which need not exist any more.
     ///
     /// However the table changes between the steps of a walk, a flow that lives

@@ -210,3 +210,25 @@ fn an_interrupted_walk_sees_every_lasting_flow_once() {
             .all(|number| seen.contains(&number))
     );
 }
+
+#[test]
+fn keys_are_listed_and_states_changed_in_a_walk() {
+    let mut table = passt_flow::Table::new(100, [7; 16]);
+    let ids = Vec::from_iter(
+        (0..70).map(|key| table.insert(key, (key == 69).then_some(100), key).unwrap()),
+    );
+    ids[1..69].iter().for_each(|id| _ = table.remove(*id));
+    let (first, last) = (ids[0], ids[69]);
+    assert_eq!(
+        Vec::from_iter(table.keys()),
+        [(0, first), (69, last), (100, last)]
+    );
+    assert_eq!(
+        (table.keys_of(last), table.keys_of(ids[1])),
+        (Some((69, Some(100))), None)
+    );
+    table
+        .iter_mut()
+        .for_each(|(id, state)| *state += i32::from(id == last));
+    assert_eq!(Vec::from_iter(table.iter()), [(first, &0), (last, &70)]);
+}

@@ -31,11 +31,11 @@ mod family;
 mod prefix;
 
 pub use addr::Addr;
-pub use endpoint::{Endpoint, Port};
+pub use endpoint::{Endpoint, Port, ScopedEndpoint};
 pub use family::{Family, PerFamily};
 pub use prefix::Prefix;
 
-/// Why text is not an address, a prefix or a port.
+/// Why text is not an address, a prefix, a port or an endpoint.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
 #[non_exhaustive]
 pub enum ParseError {
@@ -51,4 +51,10 @@ pub enum ParseError {
     /// Not a 16-bit number.
     #[error("expected a port number up to 65535")]
     Port,
+    /// Not an address with a port.
+    #[error("expected an address and a port, such as 192.0.2.1:80 or [2001:db8::1]:80")]
+    Endpoint,
+    /// A scope, where it would be lost.
+    #[error("expected an address without a scope")]
+    Scope,
 }

@@ -58,3 +58,14 @@ fn only_an_ipv4_subnet_with_room_has_a_broadcast_address() {
         assert_eq!(broadcast(text), None);
     }
 }
+
+#[test]
+fn endpoints_parse_and_never_lose_a_scope() {
+    use passt_inany::{Endpoint, ParseError, ScopedEndpoint};
+    let shown = |text: &str| text.parse::<Endpoint>().map(|parsed| parsed.to_string());
+    assert_eq!(shown("[::ffff:192.0.2.7]:80").unwrap(), "192.0.2.7:80");
+    assert_eq!(shown("192.0.2.7"), Err(ParseError::Endpoint));
+    assert_eq!(shown("[fe80::1%2]:80"), Err(ParseError::Scope));
+    let scoped: ScopedEndpoint = "[fe80::1%2]:80".parse().unwrap();
+    assert_eq!((scoped.scope, &*scoped.to_string()), (2, "[fe80::1%2]:80"));
+}

@@ -2,6 +2,7 @@
 
 use std::fs::File;
 use std::io::{self, Read, Write};
+use std::os::fd::{AsFd, BorrowedFd};
 use std::time::Instant;
 
 use arrayvec::ArrayVec;
@@ -184,6 +185,14 @@ fn write_slot(mut tap: &File, slot: &mut [u8], offload: Offload) -> io::Result<u
 fn note_loss(result: io::Result<usize>) {
     if let Err(error) = result {
         tracing::trace!("the tap refused a frame: {error}");
+    }
+}
+
+/// For an event loop other than a [`Poller`](crate::Poller), in place of [`Link::attach`]: when
+/// this is readable, call [`Link::receive`] until that returns `false`.
+impl AsFd for TapLink {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.tap.as_fd()
     }
 }
 

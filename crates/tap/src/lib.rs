@@ -41,6 +41,7 @@ mod vmm;
 pub use device::TapLink;
 pub use link::{Link, LinkEvent};
 // What a link's methods take and return, and what drives them.
+pub use passt_inany::Family;
 pub use passt_linux::{Event, Interest, Poller, Watcher};
 pub use passt_wire::{
     Batch, Burst, Bytes, Full, Gso, MAX_FRAME, Mac, Offload, Offloads, Shape, Sink, Span, SpanMut,

@@ -172,12 +172,7 @@ impl Connection {
         segment.is_opening() && segment.seq != self.guest_isn && self.state != State::SynSent
     }
 
-    /// Whether the guest was told that data has arrived which the socket has yet to take.
-    pub fn holds_data(&self) -> bool {
-        self.bytes_held() > 0
-    }
-
-    /// How much of such data there is.
+    /// The bytes that the guest was told have arrived, and that the socket has yet to take.
     pub fn bytes_held(&self) -> usize {
         self.rx.held_len()
     }
@@ -201,7 +196,7 @@ impl Connection {
                     self.last_heard = host.now;
                 }
                 let written = self.rx.on_writable(host);
-                self.settle(written, host);
+                self.after_write(written, host);
             }
             _ => {}
         }
@@ -221,7 +216,11 @@ impl Connection {
     }
 
     /// Acts on the result of writing to the socket, and passes on the guest's FIN when it is due.
-    fn settle(&mut self, written: std::io::Result<()>, host: &mut HostSide<'_, impl HostSocket>) {
+    fn after_write(
+        &mut self,
+        written: std::io::Result<()>,
+        host: &mut HostSide<'_, impl HostSocket>,
+    ) {
         // With both streams over, closing the socket says the same.
         let must_shut_down =
             written.is_ok() && self.rx.pass_fin() && self.tx.fin != sender::Fin::Acked;
@@ -254,11 +253,6 @@ impl Connection {
             (State::Established, false, true) => ConnectionState::PeerClosed,
             _ => ConnectionState::Closing,
         }
-    }
-
-    /// The [name](ConnectionState::name) of the [`state`](Self::state).
-    pub fn state_name(&self) -> &'static str {
-        self.state().name()
     }
 
     /// The payload bytes passed from the guest to the socket.

@@ -28,8 +28,9 @@
 //!
 //! # Calling contract
 //!
-//! The crate makes no system call and reads no clock. The host socket is a
-//! [`HostSocket`], the guest a [`Sink`](passt_wire::Sink), and time an argument.
+//! A connection makes no system call and reads no clock. The host socket is a
+//! [`HostSocket`], the guest a [`Sink`], and time an argument. The default feature `linux` adds
+//! `KernelSocket`, a ready host socket; `examples/funnel.rs` is a whole translator on that.
 //!
 //! 1. Open with [`Connection::from_guest`] or [`Connection::to_guest`]. Answer
 //!    segments of no connection with [`Reset::answering`].
@@ -39,13 +40,16 @@
 //! 5. Once there is a [`Connection::ending`], close the socket as it says, and give
 //!    the connection to [`Connection::release`].
 //!
+//! That is all that a translator needs. [`Snapshot`] is for migration, [`Linger`] for callers that
+//! also join two sockets directly, and [`Connection::change_pool`] for those with several threads.
+//!
 //! ```
 //! use std::time::Instant;
-//! use passt_tcp::{Connection, Pool, Seq};
+//! use passt_tcp::{Connection, ConnectionState, Pool, Seq};
 //!
 //! let (now, mut pool) = (Instant::now(), Pool::default());
 //! let connection = Connection::to_guest(Seq(1000), 1460, now);
-//! assert_eq!(connection.state_name(), "syn-sent");
+//! assert_eq!(connection.state(), ConnectionState::SynSent);
 //! connection.release(&mut pool);
 //! ```
 
@@ -54,8 +58,11 @@
 
 mod backlog;
 mod connection;
+mod discard;
+mod guest_sink;
 mod isn;
-mod kept;
+#[cfg(feature = "linux")]
+mod kernel;
 mod linger;
 mod pool;
 mod ranges;
@@ -70,10 +77,12 @@ mod socket;
 mod state;
 mod timestamps;
 mod window;
-mod wire;
 
 pub use connection::Connection;
+pub use guest_sink::{GuestSink, Reset};
 pub use isn::IsnGenerator;
+#[cfg(feature = "linux")]
+pub use kernel::KernelSocket;
 pub use linger::{Linger, Remainder};
 pub use pool::Pool;
 pub use segment::{Segment, max_segment_size};
@@ -81,4 +90,9 @@ pub use seq::Seq;
 pub use snapshot::Snapshot;
 pub use socket::{HostSide, HostSocket, Peeked, Rest};
 pub use state::{ConnectionState, Ending, Progress};
-pub use wire::{GuestSink, Reset};
+
+// The types in this crate's signatures, and the crate that parses the frames around segments.
+pub use passt_inany::{Addr, Endpoint, Family, Port};
+#[cfg(feature = "linux")]
+pub use passt_linux::{Event, Interest, Poller, Watcher};
+pub use passt_wire::{self as wire, Addressing, Bytes, Full, Sink, Span, SpanMut};

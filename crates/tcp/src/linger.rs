@@ -11,9 +11,9 @@ pub(crate) const BULK: usize = 4096;
 
 /// The time without progress after which the rest is given up: for a side that is blocked
 /// in writing, for one that may be, and for one that only reads.
-pub(crate) const BLOCKED: Duration = Duration::from_secs(3);
-pub(crate) const DOUBTFUL: Duration = Duration::from_secs(30);
-pub(crate) const READING: Duration = Duration::from_secs(4 * 60 * 60);
+pub(crate) const BLOCKED_TIMEOUT: Duration = Duration::from_secs(3);
+pub(crate) const MAYBE_BLOCKED_TIMEOUT: Duration = Duration::from_secs(30);
+pub(crate) const READER_TIMEOUT: Duration = Duration::from_secs(4 * 60 * 60);
 
 /// No event reports that a socket's send queue has shrunk, so it is polled, ever less often.
 const MIN_POLL: Duration = Duration::from_millis(1);
@@ -41,7 +41,7 @@ pub struct Linger {
     last_progress: Instant,
     /// The count that [`Linger::observe`] saw last.
     mark: u64,
-    patience: Duration,
+    timeout: Duration,
     poll_at: Option<Instant>,
 }
 
@@ -52,7 +52,7 @@ impl Linger {
             started: now,
             last_progress: now,
             mark: 0,
-            patience: READING,
+            timeout: READER_TIMEOUT,
             poll_at: None,
         }
     }
@@ -60,14 +60,14 @@ impl Linger {
     /// Looks at what is left. Returns whether to wait on, until the [`deadline`](Self::deadline)
     /// or the socket's next event.
     pub fn waits_for(&mut self, remainder: Remainder, now: Instant) -> bool {
-        self.limit_patience(match remainder.unread {
-            BULK.. => BLOCKED,
-            _ if remainder.is_complete => READING,
-            _ => DOUBTFUL,
+        self.limit_timeout(match remainder.unread {
+            BULK.. => BLOCKED_TIMEOUT,
+            _ if remainder.is_complete => READER_TIMEOUT,
+            _ => MAYBE_BLOCKED_TIMEOUT,
         });
         self.observe(remainder.undelivered as u64, now);
         self.poll_later(now);
-        remainder.undelivered > 0 && now < self.last_progress + self.patience
+        remainder.undelivered > 0 && now < self.last_progress + self.timeout
     }
 
     /// Takes a count that changes whenever the side takes data.
@@ -77,8 +77,8 @@ impl Linger {
         }
     }
 
-    pub(crate) fn limit_patience(&mut self, patience: Duration) {
-        self.patience = self.patience.min(patience);
+    pub(crate) fn limit_timeout(&mut self, timeout: Duration) {
+        self.timeout = self.timeout.min(timeout);
     }
 
     pub(crate) fn poll_later(&mut self, now: Instant) {
@@ -88,6 +88,6 @@ impl Linger {
 
     /// When to look again.
     pub fn deadline(&self) -> Instant {
-        self.poll_at.unwrap_or(self.last_progress + self.patience)
+        self.poll_at.unwrap_or(self.last_progress + self.timeout)
     }
 }

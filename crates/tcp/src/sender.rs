@@ -5,12 +5,12 @@ use std::time::{Duration, Instant};
 
 use passt_wire::{Full, SpanMut};
 
-use crate::kept::Kept;
+use crate::discard::DiscardCursor;
+use crate::guest_sink::{DataRequest, Header};
 use crate::ranges::Range;
 use crate::recovery::Recovery;
 use crate::rtt::Rtt;
 use crate::segment::{Flags, Options};
-use crate::wire::{DataRequest, Header};
 use crate::{GuestSink, HostSide, HostSocket, Peeked, Rest, Segment, Seq};
 
 /// The most bytes asked for in one socket read. Lending room costs a link by the byte,
@@ -53,7 +53,7 @@ impl From<io::Error> for Stop {
 
 #[derive(Debug)]
 pub(crate) struct Sender {
-    kept: Kept,
+    discarded: DiscardCursor,
     /// Sent and not acknowledged. The FIN does not count.
     pub(crate) flight: Range,
     pub(crate) fin: Fin,
@@ -80,7 +80,7 @@ impl Sender {
     /// `first` is the number of the first byte.
     pub(crate) fn new(first: Seq) -> Self {
         Self {
-            kept: Kept::new(first),
+            discarded: DiscardCursor::new(first),
             flight: Range {
                 start: first,
                 end: first,
@@ -140,7 +140,7 @@ impl Sender {
 
     /// How many bytes the socket has beyond the flight, counting up to `LIMIT`.
     pub(crate) fn unsent<const LIMIT: usize>(&self, socket: &mut impl HostSocket) -> usize {
-        let offset = self.kept.offset(self.flight.end);
+        let offset = self.discarded.offset(self.flight.end);
         match socket.peek(offset, &[SpanMut::from(&mut [0; LIMIT][..])]) {
             Ok(Peeked {
                 len: 0,
@@ -265,7 +265,7 @@ impl Sender {
 
     /// Frees what the guest has acknowledged, which opens the host's window.
     pub(crate) fn discard(&mut self, socket: &mut impl HostSocket) -> io::Result<()> {
-        self.kept.discard(self.flight, socket)
+        self.discarded.discard(self.flight, socket)
     }
 
     /// As [`Sender::discard`], but less often while the guest's window holds the stream back.
@@ -274,7 +274,7 @@ impl Sender {
         host: &mut HostSide<'_, impl HostSocket>,
     ) -> io::Result<()> {
         if self.readable && self.window < self.flight.len() + self.burst {
-            self.kept.gather(self.flight, host)
+            self.discarded.gather(self.flight, host)
         } else {
             self.discard(host.socket)
         }
@@ -299,7 +299,7 @@ impl Sender {
                 seq: range.start,
                 ..header
             },
-            offset: self.kept.offset(range.start),
+            offset: self.discarded.offset(range.start),
             len: range.len(),
             mss: self.segment_len() as u16,
             may_finish: may_finish && hole.is_none(),

@@ -98,6 +98,6 @@ mod xdp;
 
 pub use link::VhostUserLink;
 pub use passt_tap::{
-    Batch, Burst, Bytes, Full, Gso, Interest, Link, LinkEvent, Offload, Offloads, Poller, Shape,
-    Sink, Span, SpanMut, Vmm, Watcher,
+    Batch, Burst, Bytes, Event, Family, Full, Gso, Interest, Link, LinkEvent, Offload, Offloads,
+    Poller, Shape, Sink, Span, SpanMut, Vmm, Watcher,
 };

@@ -16,8 +16,7 @@
 //! since some VMMs drop the header that says they are unfinished.
 //!
 //! ```
-//! use passt_inany::{Endpoint, Port};
-//! use passt_wire::{Addressing, Bytes, Frame, Mac, Offloads, Span, Transport};
+//! use passt_wire::{Addressing, Bytes, Endpoint, Frame, Mac, Offloads, Port, Span, Transport};
 //!
 //! let from = Endpoint::new("192.0.2.1".parse()?, Port(53));
 //! let to = Endpoint::new("192.0.2.2".parse()?, Port(4000));
@@ -50,6 +49,9 @@ pub use bytes::Bytes;
 pub use mac::{Mac, ParseMacError};
 pub use offload::{Gso, Offload, Offloads, VirtioNetHeader};
 pub use packet::{Fragment, Frame, Packet, ParseError};
+// The types of other crates in our signatures.
+pub use passt_checksum::Checksum;
+pub use passt_inany::{Addr, Endpoint, Family, Port};
 pub use reassembly::Reassembly;
 pub use sink::{Burst, Full, MAX_FRAME, MAX_HEADER, MAX_ROOM_SPANS, MIN_FRAME, Shape, Sink};
 pub use span::{Span, SpanMut};

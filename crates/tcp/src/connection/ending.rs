@@ -105,9 +105,9 @@ impl Connection {
         let written = (segment.seq + segment.payload.len()).since(self.rx.ack());
         if written > 0 && !segment.payload.is_empty() {
             let is_bulk = written >= linger::BULK.min(self.guest_mss.into());
-            self.linger(now).limit_patience(match is_bulk {
-                true => linger::BLOCKED,
-                false => linger::DOUBTFUL,
+            self.linger(now).limit_timeout(match is_bulk {
+                true => linger::BLOCKED_TIMEOUT,
+                false => linger::MAYBE_BLOCKED_TIMEOUT,
             });
         } else if segment.flags.contains(Flags::FIN) && segment.end() == self.rx.next + 1 {
             self.rx.fin = receiver::Fin::Passed;

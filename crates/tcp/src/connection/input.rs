@@ -26,7 +26,7 @@ impl Connection {
             if written.is_ok() && self.tx.fin == Fin::Acked {
                 written = self.tx.discard(host.socket);
             }
-            self.settle(written, host);
+            self.after_write(written, host);
         }
     }
 

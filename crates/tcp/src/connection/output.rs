@@ -5,10 +5,10 @@ use std::time::{Duration, Instant};
 use passt_wire::Full;
 
 use super::{Connection, State};
+use crate::guest_sink::Header;
 use crate::segment::{Flags, Options};
 use crate::sender::Stop;
 use crate::window::UNSCALED;
-use crate::wire::Header;
 use crate::{GuestSink, HostSide, HostSocket, Progress, Reset};
 
 impl Connection {

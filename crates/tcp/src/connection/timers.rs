@@ -52,7 +52,7 @@ impl Connection {
         let silence = match self.state {
             State::SynReceived | State::SynSent | State::Resetting => GIVE_UP_OPENING,
             // A peer can keep its window closed for ever.
-            State::Established if self.is_over_for_guest() => linger::READING,
+            State::Established if self.is_over_for_guest() => linger::READER_TIMEOUT,
             State::Established | State::Flushing => KEEP_ALIVE * (u32::from(self.probes) + 1),
             _ => return None,
         };
@@ -69,13 +69,13 @@ impl Connection {
     }
 
     fn on_silence(&mut self, silence: Duration) {
-        let patience = match self.tx.flight.len() {
+        let timeout = match self.tx.flight.len() {
             0 => GIVE_UP_IDLE,
             _ => GIVE_UP_SENDING,
         };
         if !matches!(self.state, State::Established | State::Flushing) || self.is_over_for_guest() {
             self.state = State::Aborted;
-        } else if silence < patience {
+        } else if silence < timeout {
             self.probes = (silence.as_secs() / KEEP_ALIVE.as_secs()) as u16;
             self.tx.probe_due = true;
         } else {

@@ -10,7 +10,7 @@ use passt_tcp::Ending;
 use crate::rig::Rig;
 
 /// After this long without progress, a side that is writing may be reset.
-const WRITERS_PATIENCE: Duration = Duration::from_secs(3);
+const BLOCKED_TIMEOUT: Duration = Duration::from_secs(3);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Fate {
@@ -85,7 +85,7 @@ impl Outcome<'_> {
     }
 
     fn check_flush(&self) {
-        if self.guest_wrote_more && self.last_pause >= WRITERS_PATIENCE {
+        if self.guest_wrote_more && self.last_pause >= BLOCKED_TIMEOUT {
             return;
         }
         assert_eq!(self.downloaded.len(), self.download.len());

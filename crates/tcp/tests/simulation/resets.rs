@@ -76,10 +76,10 @@ fn a_guest_that_only_reads_may_pause_for_an_hour() {
 
 #[test]
 fn a_guest_that_writes_and_does_not_read_is_reset() {
-    for (written, patience) in [(10, 30_000), (MSS, 3000)] {
+    for (written, timeout) in [(10, 30_000), (MSS, 3000)] {
         let mut rig = flushing();
         rig.guest_sends(&[data(0..written).acking(MSS).window(0)]);
-        rig.wait(ms(patience - 1));
+        rig.wait(ms(timeout - 1));
         assert_eq!(rig.ending, None);
         rig.wait(ms(1));
         assert_eq!(rig.last().brief(), "RA 1460+0 ack 0");
@@ -143,10 +143,10 @@ fn the_guests_reset_follows_its_data_to_a_slow_peer() {
 
 #[test]
 fn a_peer_that_does_not_read_is_reset_and_sooner_if_it_writes() {
-    for (written, patience) in [(0, 30_000), (5000, 3000)] {
+    for (written, timeout) in [(0, 30_000), (5000, 3000)] {
         let mut rig = draining();
         rig.peer_sends(&bytes(0..written));
-        rig.wait(ms(patience - 1));
+        rig.wait(ms(timeout - 1));
         assert_eq!(rig.ending, None);
         rig.wait(ms(501));
         assert_eq!((rig.ending, rig.pool.held()), (Some(Ending::Aborted), 0));

@@ -3,6 +3,7 @@
 mod crates;
 mod outside;
 mod packages;
+mod tools;
 
 const WORKSPACE: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../..");
 const CARGO: &str = env!("CARGO");

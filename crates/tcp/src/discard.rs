@@ -13,16 +13,16 @@ use crate::{HostSide, HostSocket, Seq};
 const BATCH: usize = 1 << 20;
 /// The longest time between two discards in which bytes are gathered. Without it, the peer
 /// of a guest that reads a trickle would see no progress for minutes, and give up.
-const PATIENCE: Duration = Duration::from_millis(16);
+const MAX_DELAY: Duration = Duration::from_millis(16);
 
-/// The bytes in the socket that have been sent to the guest.
+/// How far the socket's bytes have been discarded.
 #[derive(Debug)]
-pub(crate) struct Kept {
+pub(crate) struct DiscardCursor {
     first: Seq,
     gather_until: Option<Instant>,
 }
 
-impl Kept {
+impl DiscardCursor {
     pub(crate) fn new(first: Seq) -> Self {
         Self {
             first,
@@ -63,7 +63,7 @@ impl Kept {
         if acked == 0 || (is_early && host.socket.peekable() >= self.offset(flight.end) + acked) {
             return Ok(());
         }
-        self.gather_until = Some(host.now + PATIENCE);
+        self.gather_until = Some(host.now + MAX_DELAY);
         self.discard(flight, host.socket)
     }
 }
