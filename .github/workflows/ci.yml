@@ -41,6 +41,15 @@ jobs:
       - run: rustup target add aarch64-unknown-linux-gnu
       - run: cargo clippy --locked --workspace --target aarch64-unknown-linux-gnu -- --deny warnings
 
+  cross:
+    runs-on: ubuntu-24.04
+    timeout-minutes: 15
+    steps:
+      - uses: actions/checkout@v4
+      - run: |
+          rustup target add armv7-unknown-linux-gnueabihf {powerpc64le,riscv64gc,s390x}-unknown-linux-gnu
+          cargo xtask cross
+
   package:
     runs-on: ubuntu-24.04
     timeout-minutes: 15

@@ -7,6 +7,7 @@
 
 mod bench;
 mod compat;
+mod cross;
 mod fuzz;
 mod old_kernel;
 mod pause;
@@ -44,6 +45,8 @@ enum Task {
     OldKernel(old_kernel::Options),
     /// Checks that a VM moves from each release to this build, with its connections
     Compat,
+    /// Compiles for riscv64, ppc64le, s390x and 32-bit ARM, and runs unit tests on an emulated s390x
+    Cross,
     /// Makes a .deb, an .rpm and tarballs
     #[command(disable_help_flag = true)]
     Dist {
@@ -82,6 +85,7 @@ fn main() -> Result<()> {
         Task::Soak(options) => soak::run(&options),
         Task::OldKernel(options) => old_kernel::run(&options),
         Task::Compat => compat::run(),
+        Task::Cross => cross::run(),
         Task::Dist { options } => run::cargo("run --quiet --package passt-dist --")
             .current_dir(".")
             .args(options)

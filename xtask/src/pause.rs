@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::Result;
 use passt_testkit::vmm::BackEnd;
-use passt_testkit::{BIN, FAR4, Guest, Link, REMOTE, SecondHost, accept, chat, pause, spawn};
+use passt_testkit::{BIN, FAR4, Guest, Link, REMOTE, SecondHost, accept, chat, outlast, spawn};
 
 const CONNECTIONS: [usize; 2] = [1, 1000];
 const RUNS: u16 = 7;
@@ -46,7 +46,7 @@ fn migrate_once(
     let ends = (0..connections).map(connect).collect::<Result<Vec<_>>>()?;
     let back_end = BackEnd::connect(&socket)?;
     // The connections fall silent, so their packets can go to the target from now on.
-    pause(300);
+    outlast("the connections' delayed acknowledgements", 300);
     second.take_addresses();
     second.sh(&format!("ping -c 1 {FAR4}"));
 

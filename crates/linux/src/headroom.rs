@@ -3,14 +3,14 @@
 use std::io;
 use std::os::fd::{AsFd, AsRawFd};
 
-use nix::sys::resource::{Resource, getrlimit};
+use nix::sys::resource::{Resource, getrlimit, rlim_t};
 
 /// Tells whether a new descriptor is one of the last few that the process may have.
 #[derive(Clone, Copy, Debug)]
 pub struct Headroom {
     reserved: u64,
     /// The limit on descriptors when it last seemed near.
-    limit: u64,
+    limit: rlim_t,
 }
 
 impl Headroom {
@@ -21,7 +21,7 @@ impl Headroom {
 
     /// Fails with `EMFILE` if `new` is one of the reserved. The kernel hands out the lowest.
     pub fn check(&mut self, new: &impl AsFd) -> io::Result<()> {
-        let needed = new.as_fd().as_raw_fd() as u64 + self.reserved;
+        let needed = new.as_fd().as_raw_fd() as rlim_t + self.reserved;
         if needed >= self.limit {
             (self.limit, _) = getrlimit(Resource::RLIMIT_NOFILE)?;
         }

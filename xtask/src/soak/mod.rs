@@ -12,7 +12,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
 use clap::ValueEnum;
-use passt_testkit::{Guest, Link, pause};
+use passt_testkit::{Guest, Link, outlast, pace};
 
 use self::footprint::{Cost, Footprint};
 use self::load::Load;
@@ -102,9 +102,9 @@ fn soak(name: &str, link: Link, length: Duration) -> Result<()> {
     let settle = || {
         let deadline = Instant::now() + EXPIRY;
         while load::has_flows() && Instant::now() < deadline {
-            pause(1000);
+            pace(1000);
         }
-        pause(TRIM_MILLISECONDS);
+        outlast("the time until memory is trimmed", TRIM_MILLISECONDS);
         Footprint::of(daemon)
     };
 

@@ -15,7 +15,7 @@ use nix::unistd::{self, ForkResult, getpgid};
 use super::descendants::Descendants;
 use super::etc::Etc;
 use super::namespaces::{exec, forgo_capabilities, prepare};
-use super::{Launch, LaunchOptions, request};
+use super::{Launch, LaunchOptions, request, ssh_config};
 use crate::confine::ProtectedPaths;
 use crate::error::{Context, Error, Result};
 use crate::process::{exit_now, fork_alone, reap};
@@ -107,6 +107,9 @@ impl Supervisor {
             report,
         } = launch;
         prepare(&hostname, options, report);
+        if own_user {
+            let _ = ssh_config::copy_included_files().inspect_err(report);
+        }
         let descendants = (options.no_pidns.then(Descendants::adopt).transpose())
             .context("cannot keep track of the command's processes")?;
         let protected = (confinement.as_ref())

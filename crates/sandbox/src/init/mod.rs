@@ -11,6 +11,7 @@ mod descendants;
 mod etc;
 mod namespaces;
 mod own_file;
+mod ssh_config;
 
 use std::ffi::OsString;
 use std::os::fd::{AsRawFd, OwnedFd};

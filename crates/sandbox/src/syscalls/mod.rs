@@ -54,7 +54,7 @@ impl Profile {
             Self::Init => &[RUNTIME, INIT, FILE_OFFSETS, READ_FILES, STAT],
             Self::Binder => &[RUNTIME, BINDER],
             Self::Broker => &[RUNTIME, BROKER, READ_FILES, STAT],
-            Self::SocketBroker => &[RUNTIME, CHANNEL, SOCKET_BROKER],
+            Self::SocketBroker => &[RUNTIME, CHANNEL, SOCKET_BROKER, READ_FILES, STAT],
             Self::RuleWriter => &[RUNTIME, CHANNEL, FILE_OFFSETS, STAT, REPLACE_FILES],
         };
         let brokered = broker::made_calls().filter(move |_| self == Self::Broker);
