@@ -21,7 +21,7 @@ impl Headroom {
 
     /// Fails with `EMFILE` if `new` is one of the reserved. The kernel hands out the lowest.
     pub fn check(&mut self, new: &impl AsFd) -> io::Result<()> {
-        let needed = new.as_fd().as_raw_fd() as rlim_t + self.reserved;
+        let needed = new.as_fd().as_raw_fd() as rlim_t + self.reserved as rlim_t;
         if needed >= self.limit {
             (self.limit, _) = getrlimit(Resource::RLIMIT_NOFILE)?;
         }

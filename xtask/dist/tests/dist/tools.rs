@@ -1,7 +1,7 @@
 //! The examples of the small crates do their jobs, as [`crate::outside`] has built them.
 
 use std::fs::{self, File};
-use std::net::{IpAddr, Shutdown, TcpListener};
+use std::net::{IpAddr, TcpListener};
 use std::os::fd::AsRawFd;
 use std::os::unix::net::{UnixDatagram, UnixStream};
 use std::time::Duration;
@@ -157,7 +157,6 @@ fn a_guests_connection_is_funnelled_to_a_server() {
     let (peer, answer) = (accept(&server), noise(50_000));
     assert_eq!(read_all(&peer), b"request");
     send_all(&peer, &answer);
-    peer.shutdown(Shutdown::Write).unwrap();
     let mut received = Vec::new();
     loop {
         let (header, payload) = receive();
