@@ -13,7 +13,6 @@ mod refusal;
 use std::io;
 use std::time::Instant;
 
-use passt_tcp::HostSocket;
 use passt_wire::SpanMut;
 
 pub(super) use self::filtered::Filtered;
@@ -65,6 +64,8 @@ pub(super) struct Outcome {
     pub(super) has_data_for_guest: bool,
     /// The filter takes data again, or has gone.
     pub(super) has_room: bool,
+    /// The filter stands in for the server from here on.
+    pub(super) is_refused: bool,
     /// The filter is to be dropped.
     pub(super) is_done: bool,
 }
@@ -128,8 +129,7 @@ impl Filter {
             Err(Stop::SocketFailed) => outcome.socket_failed = true,
             Err(Stop::Close(reason)) => return Err(reason),
             Err(Stop::Refuse(reply)) => {
-                // The server has been sent nothing, and need not wait. If it has gone, so much the better.
-                let _ = peer.shutdown();
+                outcome.is_refused = true;
                 self.kind = Kind::Refusal(Refusal::new(reply, peer.env().now()));
                 outcome.has_data_for_guest = true;
             }

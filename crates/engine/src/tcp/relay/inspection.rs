@@ -1,11 +1,17 @@
 //! A relay's part in inspection: giving its filter turns, and acting on the outcome.
 
+use std::io;
+
+use passt_rules::Protocol;
+
 use super::Relay;
 use crate::api::CloseReason;
-use crate::io::{EntryId, Env};
+use crate::io::{EntryId, Env, Owner, Side};
 use crate::policy::{Gatekeeper, Grant, Review};
 use crate::tcp::Resources;
+use crate::tcp::dial::STREAM_INTEREST;
 use crate::tcp::inspect::Filter;
+use crate::tcp::socket::PeerSocket;
 
 impl Relay {
     /// Has the connection inspected from here on, if its grant says so.
@@ -29,6 +35,14 @@ impl Relay {
         review
     }
 
+    /// Resets the server at once. A connection needs a socket, so one that is not connected takes its place.
+    fn drop_server(&mut self, id: EntryId, env: &mut Env) -> io::Result<()> {
+        let socket = env.socket(Side::Host, self.peer.addr.family(), Protocol::Tcp)?;
+        env.watch(&*socket, Owner::Stream(id, Side::Host), STREAM_INTEREST)?;
+        self.socket = PeerSocket::new(socket);
+        Ok(())
+    }
+
     /// Judges and passes on what the filter holds. Returns why the connection must end, if it must.
     pub(super) fn inspect(
         &mut self,
@@ -47,6 +61,9 @@ impl Relay {
                 Ok(outcome) => outcome,
                 Err(reason) => return Some(reason),
             };
+            if outcome.is_refused && self.drop_server(id, env).is_err() {
+                return Some(CloseReason::Denied);
+            }
             if outcome.socket_failed {
                 self.connection.reset();
             }

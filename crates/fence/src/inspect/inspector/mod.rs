@@ -296,7 +296,9 @@ impl Inspector {
     /// There is a reply only to the first message. A later one could not be told from, or would
     /// land within, the response to an earlier request.
     pub fn explanation(&self, name: Option<&Name>, reason: Reason) -> Option<Vec<u8>> {
-        Some(self.opening?.refusal(name, reason))
+        // A client that has stalled or gone is not listening.
+        let opening = self.opening.filter(|_| reason != Reason::Incomplete)?;
+        Some(opening.refusal(name, reason))
     }
 
     /// Whether the stream can go on without it, as after a migration, with no byte lost or changed.

@@ -90,13 +90,41 @@ fn the_rate_holds_in_each_direction_for_all_connections_together() {
 }
 
 #[test]
-fn connections_end_cleanly_under_a_rate_limit() {
-    for_each_seed(40, |seed| {
-        let mut world = World::new(seed, |_, config, _| {
-            config.max_rate = NonZeroU64::new(200_000)
+fn connections_end_cleanly_on_every_path_under_a_rate_limit() {
+    const RATE: u64 = 50_000;
+    for_each_seed(80, |seed| {
+        let mut world = World::new(seed, |_, config, kernel| {
+            (config.max_rate, kernel.reaches_namespace) = (NonZeroU64::new(RATE), true)
         });
-        let server = at(far(1).v4, 7000);
-        assert!(converse(&mut world, server, server).finish(&mut world));
+        forward_all(&mut world, true);
+        let path = Path::random(&mut world, true, 0);
+        assert!(path.converse(&mut world).finish(&mut world));
+        let most = RATE as f64 * (world.elapsed().as_secs_f64() + 0.1);
+        for counter in [Counter::BytesFromGuest, Counter::BytesToGuest] {
+            assert!(world.engine().counter(counter) as f64 <= most, "{path:?}");
+        }
+        world.finish();
+    });
+}
+
+#[test]
+fn a_quota_holds_past_the_link() {
+    for_each_seed(20, |seed| {
+        let mut world = World::new(seed, |_, config, kernel| {
+            (config.policy, kernel.reaches_namespace) = (policy("allow host upload 10K"), true)
+        });
+        forward_all(&mut world, true);
+        let address = at(Addr::loopback(Family::V4), 7000 + PORTS);
+        let mut server = world.listen(Place::On(Machine::Host), address).unwrap();
+        let mut client = world.connect(Place::On(Machine::Namespace), address);
+        assert_eq!(
+            carry(&mut world, &mut *client, &mut *server, &[0; 40_000], 40_000).len(),
+            10 << 10
+        );
+        world.run_until("it is reset", 60 * SECOND, |_| {
+            client.read(1) == Read::Reset
+        });
+        assert_eq!(denials(&mut world), [(Reason::Quota, None)]);
         world.finish();
     });
 }
