@@ -5,19 +5,22 @@
 mod change;
 mod command;
 mod options;
+mod prompt;
+mod rules;
 
 use std::error::Error;
 use std::io::{self, ErrorKind, Write};
 use std::process::ExitCode;
 
 use options::Options;
-use passt_control::{Client, RuleSource};
+use passt_control::Client;
+use rules::RuleChange;
 
 /// Talks to the server and returns the output.
 fn run(options: &Options) -> Result<String, Box<dyn Error>> {
     let socket = options.socket.display();
     let on_socket = |error| format!("{socket}: {error}");
-    let policy = RuleSource::load_all(&options.rules, usize::MAX)?.policy;
+    let rules = RuleChange::load(&options.rules)?;
     let mut client = Client::connect(&options.socket).map_err(on_socket)?;
     if options.debug {
         eprint!("Received from {socket}:\n{}", client.tables());
@@ -30,8 +33,12 @@ fn run(options: &Options) -> Result<String, Box<dyn Error>> {
             status.to_string()
         });
     }
-    if !options.rules.is_empty() {
-        for warning in client.set_policy(&policy).map_err(on_socket)? {
+    if options.prompt {
+        prompt::run(client, options.json).map_err(|error| format!("{socket}: {error}"))?;
+        return Ok(String::new());
+    }
+    if let Some(rules) = rules {
+        for warning in rules.send(client).map_err(on_socket)? {
             eprintln!("pesto: warning: {warning}");
         }
         return Ok(String::new());
@@ -64,7 +71,14 @@ fn main() -> ExitCode {
     let options = match Options::parse() {
         Ok(options) => options,
         // clap's own status for bad usage is 2.
-        Err(usage) => return u8::from(usage.print().is_err() || usage.use_stderr()).into(),
+        Err(usage) if usage.use_stderr() => {
+            eprint!(
+                "{}",
+                passt_control::without_credentials(usage.to_string(), std::env::args_os())
+            );
+            return ExitCode::FAILURE;
+        }
+        Err(answer) => return u8::from(answer.print().is_err()).into(),
     };
     match run(&options).and_then(|output| Ok(print(&output)?)) {
         Ok(()) => ExitCode::SUCCESS,

@@ -9,7 +9,7 @@ use std::time::Duration;
 use passt_rules::{Direction, Policy};
 
 use crate::reply::Reply;
-use crate::{Error, Status, Tables, wire};
+use crate::{Answers, Error, Notices, ProxyHosts, RuleEdit, Status, Tables, wire};
 
 /// How long a server may be silent. It has other clients, and may bind many ports.
 const REPLY_TIMEOUT: Duration = Duration::from_secs(60);
@@ -70,9 +70,31 @@ impl Client {
     }
 
     /// Replaces the user's outbound rules, or changes nothing. Returns the server's warnings.
-    pub fn set_policy(mut self, rules: &Policy) -> Result<Vec<String>, Error> {
+    pub fn set_policy(self, rules: &Policy) -> Result<Vec<String>, Error> {
+        let hosts = ProxyHosts::resolve(rules).map_err(Error::Refused)?;
+        self.change_policy(&wire::policy_request(rules, &hosts))
+    }
+
+    /// Adds and removes some outbound rules, or changes nothing. Returns the server's warnings.
+    pub fn edit_policy(self, edit: &RuleEdit) -> Result<Vec<String>, Error> {
+        let hosts = ProxyHosts::resolve(&edit.added).map_err(Error::Refused)?;
+        self.change_policy(&wire::edit_request(edit, &hosts))
+    }
+
+    /// Becomes the client that the server asks about flows, in place of any other.
+    pub fn prompt(mut self) -> Result<(Notices, Answers), Error> {
+        let mut socket = self.server.get_ref().try_clone()?;
+        socket.write_all(&[wire::PROMPT_REQUEST])?;
+        let Some(Reply::Prompting) = self.receive()? else {
+            return Err(Error::NoPrompt);
+        };
+        socket.set_read_timeout(None)?;
+        Ok((Notices(self.server), Answers(socket)))
+    }
+
+    fn change_policy(mut self, request: &[u8]) -> Result<Vec<String>, Error> {
         // A refusal explains a failure to send better than its own error does.
-        let _ = self.send(&wire::policy_request(rules));
+        let _ = self.send(request);
         let mut warnings = Vec::new();
         loop {
             match self.receive()? {
@@ -109,11 +131,13 @@ impl Client {
                 Reply::Configuration(configuration) => status.configuration = configuration,
                 Reply::Policy(policy) => status.policy.extend(policy),
                 Reply::PolicyCounts(counts) => status.policy_counts.extend(counts),
-                Reply::Warning(_) => {}
+                Reply::Runtime(runtime) => status.runtime = runtime,
+                Reply::Quota(quota) => status.quotas.push(quota),
                 Reply::Counters(counters) => status.counters = counters,
                 Reply::Flow(flow) => status.flows.push(flow),
                 Reply::Refused(reason) => return Err(Error::Refused(reason)),
                 Reply::Done => return Ok(status),
+                _ => {}
             }
             if_closed = Error::CutShort;
         }

@@ -12,13 +12,16 @@ use passt_rules::Direction;
 use tracing::{debug, warn};
 
 use crate::listing::Listing;
-use crate::reload::Reload;
+use crate::question::AnswerReader;
+use crate::reload::{Progress, Reload};
 use crate::reply::Reply;
 use crate::wire::{self, Request};
 use crate::{Instance, Tables};
 
 /// Some hundred rules, which take a fraction of a millisecond to parse.
 const READ_SIZE: usize = 8192;
+/// A prompt that leaves this much unread is dropped. It is several times all questions that wait.
+const MAX_UNREAD: usize = 512 << 10;
 
 #[derive(Debug)]
 enum Phase {
@@ -29,6 +32,8 @@ enum Phase {
     },
     Reloading(Box<Reload>),
     Listing(Listing),
+    /// Gets questions, and sends answers, for as long as it likes.
+    Prompting(AnswerReader),
     /// Is owed only what is queued.
     Answered,
 }
@@ -63,6 +68,18 @@ impl Connection {
         matches!(self.phase, Phase::Listing(Listing::Rules(1..)))
     }
 
+    pub(crate) const fn is_prompting(&self) -> bool {
+        matches!(self.phase, Phase::Prompting(_))
+    }
+
+    /// Queues a line for a prompt, which the next step sends.
+    pub(crate) fn notify(&mut self, line: &Reply) -> io::Result<()> {
+        match self.queued.len() < MAX_UNREAD {
+            true => line.append_to(&mut self.queued),
+            false => Err(io::Error::other("the prompt reads no questions")),
+        }
+    }
+
     /// Whether it has replaced the outbound rules since the last call.
     pub(crate) fn take_has_set_rules(&mut self) -> bool {
         mem::take(&mut self.has_set_rules)
@@ -75,12 +92,13 @@ impl Connection {
                 Phase::Asking { greeting, received } => self.ask(greeting, received, instance)?,
                 Phase::Reloading(reload) => self.reload(reload, instance)?,
                 Phase::Listing(listing) => self.list(listing, instance)?,
+                Phase::Prompting(reader) => self.read_answers(reader, instance)?,
                 Phase::Answered => {}
             }
         }
         self.flush()?;
         Ok(match (&self.phase, self.queued.is_empty()) {
-            (Phase::Asking { .. }, true) => Some(Interest::READ),
+            (Phase::Asking { .. } | Phase::Prompting(_), true) => Some(Interest::READ),
             (Phase::Reloading(reload), true) if reload.needs_text() => Some(Interest::READ),
             (Phase::Answered, true) => None,
             // Also for work that needs no input: the socket is writable at once.
@@ -122,11 +140,56 @@ impl Connection {
                 Ok(()) => self.finish(&Reply::Done),
                 Err(reason) => self.refuse(reason),
             },
-            Ok(Some(Request::Policy { len, start })) => {
-                self.advance_reload(Reload::new(len, instance).into(), start, instance)
+            Ok(Some(Request::Policy {
+                len,
+                start,
+                proxy_hosts,
+            })) => self.advance_reload(
+                Reload::replacing(len, proxy_hosts, instance).into(),
+                start,
+                instance,
+            ),
+            Ok(Some(Request::Edit(edit, hosts))) => match Reload::editing(*edit, hosts, instance) {
+                Ok(reload) => self.advance_reload(reload.into(), &[], instance),
+                Err(error) => self.refuse(error.to_string()),
+            },
+            Ok(Some(Request::Prompt(start))) => {
+                self.notify(&Reply::Prompting)?;
+                for question in instance.questions() {
+                    self.notify(&Reply::Question(question))?;
+                }
+                self.take_answers(AnswerReader::default(), start, instance)
             }
             Err(error) => self.refuse(error.to_string()),
         }
+    }
+
+    fn read_answers(
+        &mut self,
+        reader: AnswerReader,
+        instance: &mut impl Instance,
+    ) -> io::Result<()> {
+        match self.read(&mut [0; READ_SIZE])? {
+            Some(bytes) => self.take_answers(reader, bytes, instance),
+            None => Ok(()),
+        }
+    }
+
+    fn take_answers(
+        &mut self,
+        mut reader: AnswerReader,
+        bytes: &[u8],
+        instance: &mut impl Instance,
+    ) -> io::Result<()> {
+        let mut late = Vec::new();
+        let fed = reader.feed(bytes, |answer| {
+            late.extend((!instance.answer(answer)).then_some(Reply::TooLate(answer.id)));
+        });
+        if let Err(error) = fed {
+            return self.refuse(format!("a malformed answer: {error}"));
+        }
+        self.phase = Phase::Prompting(reader);
+        late.iter().try_for_each(|line| self.notify(line))
     }
 
     fn reload(&mut self, reload: Box<Reload>, instance: &mut impl Instance) -> io::Result<()> {
@@ -141,19 +204,16 @@ impl Connection {
 
     fn advance_reload(
         &mut self,
-        mut reload: Box<Reload>,
+        reload: Box<Reload>,
         bytes: &[u8],
         instance: &mut impl Instance,
     ) -> io::Result<()> {
-        if let Err(error) = reload.feed(bytes, instance) {
-            return self.refuse(error.to_string());
-        }
-        if !reload.review(instance) {
-            self.phase = Phase::Reloading(reload);
-            return Ok(());
-        }
-        match reload.apply(instance) {
-            Ok(warnings) => {
+        match reload.step(bytes, instance) {
+            Ok(Progress::Unfinished(reload)) => {
+                self.phase = Phase::Reloading(reload);
+                Ok(())
+            }
+            Ok(Progress::Applied(warnings)) => {
                 self.has_set_rules = true;
                 for warning in warnings {
                     warn!("{warning}");

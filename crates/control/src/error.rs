@@ -45,6 +45,21 @@ pub enum Error {
     /// The server is the C one, or an older one of ours.
     #[error("this server cannot change its outbound rules: restart it with the new ones")]
     FixedPolicy,
+    /// A rule to remove is not in force.
+    #[error("there is no rule \"{0}\": give it as pesto --status shows it")]
+    NoSuchRule(String),
+    /// An edit names too many rules.
+    #[error(
+        "-A and -D take up to {} rules each: replace all rules instead",
+        crate::RuleEdit::MAX_RULES
+    )]
+    LongEdit,
+    /// The server is the C one, or an older one of ours.
+    #[error("this server cannot ask questions")]
+    NoPrompt,
+    /// The server has dropped a prompt, for this reason.
+    #[error("{0}")]
+    Dismissed(String),
     /// The server went away, or dropped us, in the middle of its status.
     #[error("the status was cut short: try again")]
     CutShort,

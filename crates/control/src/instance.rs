@@ -5,7 +5,18 @@ use std::ops::Range;
 
 use passt_rules::{Capabilities, Direction, Forward, HostView, Policy, Translation};
 
-use crate::Flow;
+use crate::{Answer, Flow, ProxyHosts, Question, Quota, RuleEdit, Runtime};
+
+/// Outbound rules that a client has sent.
+#[derive(Debug)]
+pub struct NewRules {
+    /// All of them, classified, and with the isolation of those in force.
+    pub policy: Policy,
+    /// How they differ from those in force, unless they replace them all.
+    pub edit: Option<RuleEdit>,
+    /// The proxies that the client's rules name.
+    pub proxy_hosts: ProxyHosts,
+}
 
 /// A running passt or pasta, as the [`Server`](crate::Server) sees it.
 pub trait Instance {
@@ -25,11 +36,17 @@ pub trait Instance {
     /// The configuration, as distinct names such as `guest_address_v4`, with their values.
     fn configuration(&self) -> Vec<(&'static str, String)>;
 
+    /// The link, the sandbox and the resolvers.
+    fn runtime(&self) -> Runtime;
+
     /// The outbound policy.
     fn policy(&self) -> &Policy;
 
     /// How many flows and lookups the rules at `places` have decided.
     fn policy_counts(&self, places: Range<usize>) -> Vec<u64>;
+
+    /// What is left to each rule that has a quota.
+    fn quotas(&self) -> Vec<Quota>;
 
     /// The host, by which new rules are [classified](Policy::classify).
     fn host(&self) -> &HostView;
@@ -40,8 +57,14 @@ pub trait Instance {
     /// The most that new rules may take beside those in force, as [`Policy::memory`] counts.
     fn memory_for_rules(&self) -> usize;
 
-    /// Puts `policy` in force and ends the flows that it denies, or tells the user why not.
-    fn set_policy(&mut self, policy: Policy) -> Result<(), String>;
+    /// Puts `rules` in force and ends the flows that they deny, or tells the user why not.
+    fn set_policy(&mut self, rules: NewRules) -> Result<(), String>;
+
+    /// The questions that wait for an answer, for a prompt that takes over from another.
+    fn questions(&self) -> Vec<Question>;
+
+    /// Carries `answer` out. Returns whether its question still waited.
+    fn answer(&mut self, answer: Answer) -> bool;
 
     /// Whether clients must be in the listener's network namespace, because the guest
     /// could reach the socket's file. This also ends connections that were made earlier.

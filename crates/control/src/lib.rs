@@ -8,7 +8,8 @@
 //! the tables have changed meanwhile, the server applies just the difference. The bytes are those of
 //! the C implementation, and either side works with its counterpart there. Our
 //! additions come where that protocol has ended: a verdict on an update, and
-//! requests that the C server refuses, for the status and for new outbound rules.
+//! requests that the C server refuses, for the status, for new outbound rules, and for
+//! the [`Question`]s about flows that wait for the user.
 //!
 //! The server never blocks and does a bounded amount of work in each call. Give
 //! it an [`Instance`] whenever its token is ready or its deadline has passed.
@@ -48,12 +49,16 @@
 
 mod client;
 mod connection;
+mod edit;
 mod error;
 mod flow_log;
 mod instance;
 mod listen;
 mod listing;
 mod log_file;
+mod prompt;
+mod proxy_hosts;
+mod question;
 mod reload;
 mod repair;
 mod repair_helper;
@@ -65,14 +70,18 @@ mod tables;
 mod wire;
 
 pub use client::Client;
+pub use edit::RuleEdit;
 pub use error::Error;
 pub use flow_log::{FlowEvent, FlowLog, FlowRecord};
-pub use instance::Instance;
+pub use instance::{Instance, NewRules};
 pub use listen::listen;
 pub use log_file::{Claim, LogFile, Retention};
+pub use prompt::{Answers, Notice, Notices};
+pub use proxy_hosts::ProxyHosts;
+pub use question::{Answer, Choice, Question};
 pub use repair::{Repair, RepairMode};
 pub use repair_helper::{RepairError, RepairHelper};
-pub use rule_source::{LoadedRules, RuleSource};
+pub use rule_source::{LoadedRules, RuleSource, without_credentials};
 pub use server::Server;
-pub use status::{Flow, Status};
+pub use status::{Flow, LinkStatus, Quota, Runtime, Status};
 pub use tables::Tables;

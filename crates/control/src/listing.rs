@@ -30,6 +30,7 @@ impl Listing {
                 let settings = instance.configuration().into_iter();
                 let settings = settings.map(|(name, value)| (name.into(), value));
                 Reply::Configuration(settings.collect()).append_to(output)?;
+                Reply::Runtime(instance.runtime()).append_to(output)?;
                 Ok(Some(Self::Rules(0)))
             }
             Self::Rules(start) => {
@@ -40,6 +41,9 @@ impl Listing {
                 Reply::PolicyCounts(instance.policy_counts(start..end)).append_to(output)?;
                 if end < policy.len() {
                     return Ok(Some(Self::Rules(end)));
+                }
+                for quota in instance.quotas() {
+                    Reply::Quota(quota).append_to(output)?;
                 }
                 let counters = instance
                     .counters()

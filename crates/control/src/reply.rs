@@ -5,7 +5,7 @@ use std::io::{self, BufRead, ErrorKind, Read};
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Error, Flow};
+use crate::{Error, Flow, Question, Quota, Runtime};
 
 /// Far above the longest line, also that of an older server, which sends all rules in one.
 const MAX_LINE: u64 = 64 << 20;
@@ -18,12 +18,19 @@ pub(crate) enum Reply {
     Done,
     Refused(String),
     Configuration(BTreeMap<String, String>),
+    Runtime(Runtime),
     Policy(Vec<String>),
     PolicyCounts(Vec<u64>),
+    Quota(Quota),
     /// A likely mistake in rules that were put in force.
     Warning(String),
     Counters(BTreeMap<String, u64>),
     Flow(Flow),
+    /// From now on, this client gets the questions.
+    Prompting,
+    Question(Question),
+    Withdrawn(u64),
+    TooLate(u64),
 }
 
 impl Reply {

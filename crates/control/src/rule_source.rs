@@ -1,14 +1,15 @@
 //! The options that give outbound rules, which passt, pasta and pesto share.
 
 use std::error::Error;
-use std::fmt;
+use std::ffi::OsString;
 use std::fs::File;
 use std::io::{BufRead, BufReader};
 use std::path::{Path, PathBuf};
+use std::{fmt, iter};
 
 use passt_rules::{Action, Format, Loader, Pattern, Policy};
 
-/// One of `--allow`, `--deny` and `--rules`.
+/// One of `--allow`, `--deny`, `--ask` and `--rules`.
 #[derive(Clone, Debug)]
 pub enum RuleSource {
     /// One rule.
@@ -18,11 +19,15 @@ pub enum RuleSource {
 }
 
 impl RuleSource {
-    /// The value of `--allow` or `--deny`: a rule, or `@` and the path of a list.
+    /// The value of `--allow`, `--deny` or `--ask`: a rule, or `@` and the path of a list.
     pub fn parse(action: Action, value: &str) -> Result<Self, passt_rules::Error> {
         Ok(match value.strip_prefix('@') {
             Some(path) => Self::File(Format::List(action), path.into()),
-            None => Self::Rule(action, value.parse()?),
+            None => {
+                let pattern: Pattern = value.parse()?;
+                pattern.check(action)?;
+                Self::Rule(action, pattern)
+            }
         })
     }
 
@@ -39,25 +44,13 @@ impl RuleSource {
     /// An empty file never leaves more open than a full one would. An empty list of what is
     /// allowed allows nothing, and an empty file of rules is an error unless a rule is for `any`.
     pub fn load_all(sources: &[Self], memory_limit: usize) -> Result<LoadedRules, String> {
-        let mut loader = Loader::new(Policy::default(), memory_limit);
-        let (mut ends, mut empty) = (Vec::new(), Vec::new());
-        for source in sources {
-            let start = loader.policy().len();
-            let added = match source {
-                Self::Rule(action, pattern) => {
-                    loader.push(*action, pattern.clone()).map_err(Into::into)
-                }
-                Self::File(format, path) => read(&mut loader, *format, path),
-            };
-            added.map_err(|error| format!("{source}: {error}"))?;
-            ends.push(loader.policy().len());
-            empty.extend((loader.policy().len() == start).then_some(source));
-        }
-        let mut policy = loader.finish();
-        for source in empty {
+        let LoadedRules { mut policy, ends } = Self::load_as_written(sources, memory_limit)?;
+        let starts = iter::once(&0).chain(&ends);
+        let spans = sources.iter().zip(starts.zip(&ends));
+        for (source, _) in spans.filter(|(_, (start, end))| start == end) {
             match source {
                 _ if policy.catch_all().is_some() => {}
-                Self::File(Format::List(Action::Deny), _) => {}
+                Self::File(Format::List(Action::Deny | Action::Ask), _) => {}
                 Self::File(Format::List(_), _) => policy.push(Action::Deny, Pattern::ANY),
                 _ => {
                     return Err(format!(
@@ -66,6 +59,24 @@ impl RuleSource {
                 }
             }
         }
+        Ok(LoadedRules { policy, ends })
+    }
+
+    /// The same for a part of a policy, in which an empty file stands for nothing.
+    pub fn load_as_written(sources: &[Self], memory_limit: usize) -> Result<LoadedRules, String> {
+        let mut loader = Loader::new(Policy::default(), memory_limit);
+        let mut ends = Vec::new();
+        for source in sources {
+            let added = match source {
+                Self::Rule(action, pattern) => {
+                    loader.push(*action, pattern.clone()).map_err(Into::into)
+                }
+                Self::File(format, path) => read(&mut loader, *format, path),
+            };
+            added.map_err(|error| format!("{source}: {error}"))?;
+            ends.push(loader.policy().len());
+        }
+        let policy = loader.finish();
         Ok(LoadedRules { policy, ends })
     }
 }
@@ -89,6 +100,18 @@ impl fmt::Display for RuleSource {
             Self::File(_, path) => write!(f, "--rules {path:?}"),
         }
     }
+}
+
+/// A `message` about the command line `args`, without the credentials in the rules that it quotes.
+pub fn without_credentials(message: String, args: impl IntoIterator<Item = OsString>) -> String {
+    args.into_iter().fold(message, |message, arg| {
+        let arg = arg.to_string_lossy();
+        let is_via = |word: &&str| word.eq_ignore_ascii_case("via");
+        let urls = arg.split_whitespace().skip_while(|word| !is_via(word));
+        urls.fold(message, |message, url| {
+            message.replace(url, &passt_rules::redact(url))
+        })
+    })
 }
 
 fn read(loader: &mut Loader, format: Format, path: &Path) -> Result<(), Box<dyn Error>> {

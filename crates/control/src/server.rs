@@ -8,8 +8,9 @@ use std::time::{Duration, Instant};
 use passt_linux::{ACCEPT_RETRY, Interest, Poller, Watcher, namespace_cookie};
 use tracing::{debug, warn};
 
-use crate::Instance;
 use crate::connection::Connection;
+use crate::reply::Reply;
+use crate::{Instance, Question};
 
 /// The most clients connected at once.
 const MAX_CLIENTS: usize = 32;
@@ -28,7 +29,8 @@ struct Client {
 /// Serves pesto clients without ever blocking.
 ///
 /// No client waits for another, unless there are 32: then the one that has been idle for
-/// longest makes room, once that is a second.
+/// longest makes room, once that is a second. The one client that gets questions, the prompt,
+/// never does.
 ///
 /// Whoever can connect is trusted, so make the socket with [`listen`](crate::listen).
 #[derive(Debug)]
@@ -77,6 +79,35 @@ impl Server {
         }
     }
 
+    /// Whether a client gets questions.
+    pub fn has_prompt(&self) -> bool {
+        (self.clients.iter()).any(|client| client.connection.is_prompting())
+    }
+
+    /// Passes `question` to the prompt, if there is one. That is dropped if it reads nothing.
+    pub fn ask(&mut self, question: Question) {
+        self.notify(&Reply::Question(question));
+    }
+
+    /// Tells the prompt that the question with this `id` is over.
+    pub fn withdraw(&mut self, id: u64) {
+        self.notify(&Reply::Withdrawn(id));
+    }
+
+    fn notify(&mut self, line: &Reply) {
+        self.clients.retain_mut(
+            |Client {
+                 token, connection, ..
+             }| {
+                !connection.is_prompting()
+                    || (connection.notify(line))
+                        .and_then(|()| self.watcher.modify(&*connection, *token, Interest::WRITE))
+                        .inspect_err(|error| warn!("dropped pesto --prompt: {error}"))
+                        .is_ok()
+            },
+        );
+    }
+
     fn try_serve(&mut self, instance: &mut impl Instance, now: Instant) -> io::Result<()> {
         let events = self.poller.wait(Some(Duration::ZERO))?;
         for token in events.map(|event| event.token).collect::<Vec<_>>() {
@@ -92,8 +123,10 @@ impl Server {
     }
 
     fn accept(&mut self, instance: &impl Instance, now: Instant) -> io::Result<()> {
+        let is_prompt = |client: &Client| client.connection.is_prompting();
+        let idlest = usize::from(self.clients.first().is_some_and(is_prompt));
         if self.clients.len() == MAX_CLIENTS {
-            let room_at = self.clients[0].last_active + IDLE_TIMEOUT;
+            let room_at = self.clients[idlest].last_active + IDLE_TIMEOUT;
             if now < room_at {
                 return self.wait_until(Some(room_at));
             }
@@ -107,7 +140,7 @@ impl Server {
             return Ok(());
         }
         if self.clients.len() == MAX_CLIENTS {
-            let idle = self.clients.remove(0).connection;
+            let idle = self.clients.remove(idlest).connection;
             idle.dismiss("this client was idle, and others were waiting; try again");
         }
         self.last_token += 1;
@@ -160,6 +193,9 @@ impl Server {
                 Connection::is_reloading,
                 "another client has sent newer rules",
             );
+        }
+        if client.connection.is_prompting() {
+            self.dismiss_all(Connection::is_prompting, "another prompt has taken over");
         }
         if let Ok(Some(interest)) = next {
             self.watcher.modify(&client.connection, token, interest)?;

@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 
 #[derive(Serialize, Deserialize)]
 #[serde(remote = "Protocol", rename_all = "lowercase")]
-enum ProtocolName {
+pub(crate) enum ProtocolName {
     Tcp,
     Udp,
     Icmp,
@@ -107,12 +107,67 @@ impl fmt::Display for Flow {
     }
 }
 
+/// The link to the guest.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct LinkStatus {
+    /// Whether a guest is at its other end.
+    pub attached: bool,
+}
+
+/// The `upload` quota of one rule.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Quota {
+    /// The rule.
+    pub rule: String,
+    /// The bytes that its flows may still send.
+    pub bytes_left: u64,
+}
+
+impl fmt::Display for Quota {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}  {} B left", self.rule, self.bytes_left)
+    }
+}
+
+/// What a server has found or chosen by itself. Older servers say none of it.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Runtime {
+    /// The link to the guest.
+    pub link: Option<LinkStatus>,
+    /// The sandbox's level: `namespaces` or `landlock`.
+    pub sandbox: Option<String>,
+    /// The host's resolvers that answer the guest's lookups, in order.
+    pub resolvers: Vec<String>,
+}
+
+impl Runtime {
+    fn lines(&self) -> Vec<String> {
+        let state = |link: &LinkStatus| if link.attached { "attached" } else { "waiting" };
+        let values = [
+            ("link", self.link.as_ref().map(state).map(String::from)),
+            ("sandbox", self.sandbox.clone()),
+            (
+                "resolvers",
+                (!self.resolvers.is_empty()).then(|| self.resolvers.join(", ")),
+            ),
+        ];
+        let known = values
+            .into_iter()
+            .filter_map(|(name, value)| Some((name.into(), value?)));
+        columns(&known.collect())
+    }
+}
+
 /// What a server is doing. Serialises as the object that `pesto --status --json` prints.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize)]
 #[non_exhaustive]
 pub struct Status {
     /// Settings by name.
     pub configuration: BTreeMap<String, String>,
+    /// The link, the sandbox and the resolvers.
+    #[serde(flatten)]
+    pub runtime: Runtime,
     /// The forwarding rules from the host to the guest, as pesto lists them.
     pub inbound: Vec<String>,
     /// The forwarding rules from the guest's loopback to the host's.
@@ -121,6 +176,8 @@ pub struct Status {
     pub policy: Vec<String>,
     /// For each of those rules, the flows and lookups that it decided. Older servers give none.
     pub policy_counts: Vec<u64>,
+    /// What is left to each of those rules that has a quota.
+    pub quotas: Vec<Quota>,
     /// The live flows. Those that began or ended during the listing may be missing.
     pub flows: Vec<Flow>,
     /// Event counts by name.
@@ -140,9 +197,11 @@ impl Status {
 impl fmt::Display for Status {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         section(f, "Configuration", &columns(&self.configuration))?;
+        section(f, "State", &self.runtime.lines())?;
         section(f, "Inbound forwarding", &self.inbound)?;
         section(f, "Outbound forwarding", &self.outbound)?;
         section(f, "Outbound policy", &self.counted_policy())?;
+        section(f, "Quotas", &self.quotas)?;
         section(f, "Flows", &self.flows)?;
         section(f, "Counters", &columns(&self.counters))
     }

@@ -7,7 +7,7 @@ use passt_rules::{Capabilities, Direction, Forward, ForwardTable, Policy, Protoc
 use zerocopy::big_endian::{U16, U32};
 use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout};
 
-use crate::{Error, Instance, Tables};
+use crate::{Error, Instance, ProxyHosts, RuleEdit, Tables};
 
 const MAGIC: [u8; 8] = *b"basil:s\0";
 const VERSION: u32 = 2;
@@ -20,6 +20,15 @@ const END: u8 = 0;
 pub(crate) const STATUS_REQUEST: u8 = 0xff;
 /// In place of the first table's id, precedes the length and text of a rules file. Our addition.
 const POLICY_REQUEST: u8 = 0xfe;
+/// In place of the first table's id, asks for questions. Lines of answers follow. Our addition.
+pub(crate) const PROMPT_REQUEST: u8 = 0xfd;
+/// In place of the first table's id, precedes two rules files, each after its length: the rules
+/// to add and those to remove. Our addition.
+const EDIT_REQUEST: u8 = 0xfc;
+/// Before either request for rules, precedes the length and JSON of [`ProxyHosts`]. Our addition.
+const PROXY_HOSTS: u8 = 0xfb;
+/// The most text in a part that is parsed in one step.
+const MAX_PART: usize = 128 << 10;
 /// What a server says of a request that it does not know.
 pub(crate) const UNKNOWN_TABLE: &str = "an unknown or repeated table";
 
@@ -210,20 +219,44 @@ pub(crate) fn update(tables: &Tables) -> Vec<u8> {
     message
 }
 
-pub(crate) fn policy_request(policy: &Policy) -> Vec<u8> {
-    let text = policy.to_string();
+pub(crate) fn policy_request(policy: &Policy, hosts: &ProxyHosts) -> Vec<u8> {
+    [proxy_hosts(hosts), vec![POLICY_REQUEST], rules_file(policy)].concat()
+}
+
+pub(crate) fn edit_request(edit: &RuleEdit, hosts: &ProxyHosts) -> Vec<u8> {
+    let [added, removed] = [&edit.added, &edit.removed].map(rules_file);
+    [proxy_hosts(hosts), vec![EDIT_REQUEST], added, removed].concat()
+}
+
+fn proxy_hosts(hosts: &ProxyHosts) -> Vec<u8> {
+    match serde_json::to_string(hosts) {
+        Ok(text) if !hosts.is_empty() => [vec![PROXY_HOSTS], with_length(&text)].concat(),
+        _ => Vec::new(),
+    }
+}
+
+/// With the proxies' credentials.
+fn rules_file(policy: &Policy) -> Vec<u8> {
+    with_length(&format!("{policy:#}"))
+}
+
+fn with_length(text: &str) -> Vec<u8> {
     let len = u32::try_from(text.len()).unwrap_or(u32::MAX);
-    [&[POLICY_REQUEST][..], &len.to_be_bytes(), text.as_bytes()].concat()
+    [&len.to_be_bytes(), text.as_bytes()].concat()
 }
 
 /// What a client wants.
 pub(crate) enum Request<'a> {
     Status,
     Update(Tables),
+    Edit(Box<RuleEdit>, ProxyHosts),
+    /// As much of the answers as has come.
+    Prompt(&'a [u8]),
     /// The length of a rules file, and as much of it as has come.
     Policy {
         len: usize,
         start: &'a [u8],
+        proxy_hosts: ProxyHosts,
     },
 }
 
@@ -236,12 +269,32 @@ pub(crate) fn parse_request<'a>(
 ) -> Result<Option<Request<'a>>, Error> {
     match received {
         [STATUS_REQUEST, ..] => Ok(Some(Request::Status)),
-        [POLICY_REQUEST, rest @ ..] => parse_policy(rest),
+        [PROMPT_REQUEST, rest @ ..] => Ok(Some(Request::Prompt(rest))),
+        [POLICY_REQUEST | EDIT_REQUEST, ..] => parse_rules(received, ProxyHosts::default()),
+        [PROXY_HOSTS, rest @ ..] => {
+            let Some((text, rest)) = split_part(rest)? else {
+                return Ok(None);
+            };
+            let hosts = serde_json::from_slice(text);
+            parse_rules(
+                rest,
+                hosts.or(Err(Error::Protocol("malformed proxy hosts")))?,
+            )
+        }
         _ => Ok(parse_update(received, instance)?.map(Request::Update)),
     }
 }
 
-fn parse_policy(received: &[u8]) -> Result<Option<Request<'_>>, Error> {
+fn parse_rules(received: &[u8], hosts: ProxyHosts) -> Result<Option<Request<'_>>, Error> {
+    match received {
+        [] => Ok(None),
+        [POLICY_REQUEST, rest @ ..] => parse_policy(rest, hosts),
+        [EDIT_REQUEST, rest @ ..] => parse_edit(rest, hosts),
+        _ => Err(Error::Protocol("proxy hosts without rules")),
+    }
+}
+
+fn parse_policy(received: &[u8], proxy_hosts: ProxyHosts) -> Result<Option<Request<'_>>, Error> {
     let Ok((len, start)) = U32::read_from_prefix(received) else {
         return Ok(None);
     };
@@ -249,7 +302,35 @@ fn parse_policy(received: &[u8]) -> Result<Option<Request<'_>>, Error> {
     if len > Policy::MAX_TEXT {
         return Err(passt_rules::Error::PolicyFull.into());
     }
-    Ok(Some(Request::Policy { len, start }))
+    Ok(Some(Request::Policy {
+        len,
+        start,
+        proxy_hosts,
+    }))
+}
+
+fn parse_edit(received: &[u8], hosts: ProxyHosts) -> Result<Option<Request<'_>>, Error> {
+    let Some((added, rest)) = split_part(received)? else {
+        return Ok(None);
+    };
+    let Some((removed, _)) = split_part(rest)? else {
+        return Ok(None);
+    };
+    let mut edit = RuleEdit::default();
+    edit.added.push_lines(added)?;
+    edit.removed.push_lines(removed)?;
+    Ok(Some(Request::Edit(edit.into(), hosts)))
+}
+
+/// A text that follows its length, and what comes after it.
+type Part<'a> = (&'a [u8], &'a [u8]);
+
+fn split_part(received: &[u8]) -> Result<Option<Part<'_>>, Error> {
+    match U32::read_from_prefix(received) {
+        Ok((len, _)) if len.get() as usize > MAX_PART => Err(Error::LongEdit),
+        Ok((len, rest)) => Ok(rest.split_at_checked(len.get() as usize)),
+        Err(_) => Ok(None),
+    }
 }
 
 fn parse_update(received: &[u8], instance: &impl Instance) -> Result<Option<Tables>, Error> {

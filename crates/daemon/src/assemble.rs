@@ -4,7 +4,7 @@ use std::time::Instant;
 
 use passt_engine::{Engine, GuestSockets};
 use passt_host::Follower;
-use passt_sandbox::{self as sandbox, Keep, NamespaceThread};
+use passt_sandbox::{self as sandbox, Keep, NamespaceThread, Sandbox};
 use passt_tap::{Capture, Link, StreamLink, Vmm};
 use passt_vhost_user::VhostUserLink;
 use tracing::warn;
@@ -13,9 +13,12 @@ use crate::Description;
 use crate::container::{self, Container};
 use crate::error::{Context, Result};
 use crate::files::Files;
-use crate::helpers::{Binder, FollowerProcess};
+use crate::helpers::{Binder, FollowerProcess, RuleWriter, SocketBroker};
+use crate::learn::Learner;
+use crate::search::SearchList;
 use crate::service::{
-    Control, Facts, Migration, NamespaceWatch, Scans, Service, Signals, Stats, Trimmer,
+    Control, Denials, Facts, Migration, NamespaceWatch, Observers, Scans, Service, Signals, Stats,
+    Trimmer, UnixPorts,
 };
 use crate::settings::Settings;
 use crate::sockets::SpareSockets;
@@ -24,14 +27,22 @@ use crate::summary;
 /// Enough for most guests, at 8 bytes of kernel memory each.
 const RESERVED_DESCRIPTORS: u16 = 16384;
 
-pub(crate) fn assemble(
-    description: &Description,
+/// The helper processes that start before the namespaces are entered.
+pub(crate) struct Helpers {
+    pub(crate) binder: Option<Binder>,
+    pub(crate) socket_broker: Option<SocketBroker>,
+    pub(crate) rule_writer: Option<RuleWriter>,
+}
+
+pub(crate) fn assemble<'a>(
+    description: &'a Description,
     mut settings: Settings,
     files: Files,
     mut container: Option<Container>,
-    binder: Option<Binder>,
+    helpers: Helpers,
     signals: Signals,
-) -> Result<Service<'_>> {
+    sandbox: &mut Sandbox,
+) -> Result<Service<'a>> {
     let follower = (settings.follower.take())
         .map(|follower| start_follower(description, follower, container.as_mut()))
         .transpose()?;
@@ -39,7 +50,7 @@ pub(crate) fn assemble(
         .as_mut()
         .and_then(|container| container.command.take());
     sandbox::raise_descriptor_limit()?;
-    sandbox::detach()?;
+    sandbox.detach()?;
     let inside = container.map(|container| Inside::enter(description, &mut settings, container));
     let inside = inside.transpose()?.unwrap_or_default();
     if let Some(command) = &mut command {
@@ -52,7 +63,8 @@ pub(crate) fn assemble(
     }
     let link = link.map(|link| captured(link, files.capture));
 
-    let facts = Facts::new(description, &settings);
+    let facts = Facts::new(description, &settings, sandbox.level());
+    let observers = observers(description, &settings, helpers.rule_writer);
     let Settings {
         host,
         plan,
@@ -61,12 +73,13 @@ pub(crate) fn assemble(
         memory_limit,
         ..
     } = settings;
-    let view = host.view().clone();
     let has_flow_log = description.log.flows.is_some();
     config.follow_lookups |= has_flow_log;
-    let mut builder = Engine::builder(config.clone()).host(host);
+    let mut builder = Engine::builder(config).host(host);
     if has_flow_log {
         builder = builder.flow_events();
+    } else if observers.denials.is_some() || observers.learner.is_some() {
+        builder = builder.denial_events();
     }
     builder = match link {
         Some(link) => builder.link(link),
@@ -75,13 +88,18 @@ pub(crate) fn assemble(
     if let Some(sockets) = inside.sockets {
         builder = builder.guest_sockets(sockets);
     }
-    if let Some(mut binder) = binder {
+    if let Some(mut binder) = helpers.binder {
         builder =
             builder.privileged_bind(move |socket, local, scope| binder.bind(socket, local, scope));
+    }
+    if let Some(mut broker) = helpers.socket_broker {
+        builder = builder.unix_connector(move |path| broker.connect(path));
     }
     let mut engine = builder.build().context("cannot start the engine")?;
     forwards.bind(&mut engine)?;
     let control = (files.control).map(|listener| Control::new(listener, &engine, facts));
+    let unix_ports =
+        UnixPorts::new(files.unix_ports, &engine).context("cannot serve --unix-port")?;
     let mut service = Service {
         description,
         engine,
@@ -94,13 +112,32 @@ pub(crate) fn assemble(
             .transpose()
             .context("cannot serve the control socket")?,
         migration: Migration::new(description, files.repair, memory_limit),
-        flow_log: None,
+        unix_ports,
+        observers,
+        exit_at: None,
         trimmer: Trimmer::default(),
         stats: Stats::every(description.log.stats_seconds, Instant::now()),
     };
     service.prepare()?;
-    summary::log(&plan, &config, &view, &forwards);
+    summary::log(description, &plan, &service.engine, sandbox);
     Ok(service)
+}
+
+/// All but the flow log, whose thread starts later.
+fn observers(
+    description: &Description,
+    settings: &Settings,
+    writer: Option<RuleWriter>,
+) -> Observers {
+    let (config, hosts) = (&settings.config, settings.host.resolv_conf());
+    let search = SearchList::new(&[&hosts.search[..], &config.guest.search].concat());
+    Observers {
+        flow_log: None,
+        denials: (description.reports_denials())
+            .then(|| Denials::new(config.audit, search.clone())),
+        learner: (description.learn.as_deref().zip(writer))
+            .map(|(path, writer)| Learner::new(path, writer, search, description.spawns())),
+    }
 }
 
 fn start_follower(
@@ -151,9 +188,12 @@ impl Inside {
         settings: &mut Settings,
         container: Container,
     ) -> Result<Self> {
-        // pesto can add any rule later.
-        let may_change = description.process.control_socket.is_some();
-        let may_splice = may_change || settings.forwards.rules().next().is_some();
+        // pesto can add any rule later. For a VMM, the bypass would be a way out.
+        let may_change =
+            description.process.control_socket.is_some() && description.serves_namespace();
+        let has_ports =
+            settings.forwards.rules().next().is_some() || !description.unix_ports.is_empty();
+        let may_splice = may_change || (has_ports && description.serves_namespace());
         let may_scan = may_change || settings.forwards.rules().any(|rule| rule.auto);
         if may_splice {
             sandbox::reserve_descriptors(RESERVED_DESCRIPTORS);
@@ -161,6 +201,7 @@ impl Inside {
         let thread = NamespaceThread::start(container.namespaces)?;
         let (tap, guests_end) =
             container::set_up_network(description, &settings.plan, &thread)?.unzip();
+        let guests_end = guests_end.flatten();
         if description.container.configure && !description.container.no_copy_addresses {
             settings.config.guest.other_addresses = settings.plan.copied_addresses();
         }

@@ -10,7 +10,7 @@ use nix::unistd::gethostname;
 use passt_engine::Config;
 use passt_host::ResolvConf;
 use passt_inany::Family;
-use passt_sandbox::{Init, Launch, Pid};
+use passt_sandbox::{Init, Launch, LaunchOptions, Pid};
 use tracing::debug;
 
 use crate::Description;
@@ -48,7 +48,7 @@ impl Command {
             confinement::summarise(description, confinement);
         }
         let mut program = program(&chosen.command);
-        confinement::remove_credentials_from(&mut program, description);
+        confinement::remove_proxy_variables(&mut program, description);
         let launch = Launch {
             program,
             hostname: hostname(description).into(),
@@ -56,9 +56,14 @@ impl Command {
             confinement,
             report: |error| eprintln!("pasta: {error}"),
         };
+        let options = LaunchOptions {
+            // As root of its namespaces, a VMM could give itself an address.
+            keep_id: chosen.keep_id || chosen.vm_tap.is_some(),
+            no_pidns: chosen.no_pidns,
+        };
         Ok(Self {
             // SAFETY: the program inherits the standard streams, and `report` writes to one.
-            init: unsafe { Init::hold(launch) }?,
+            init: unsafe { Init::spawn(launch, options) }?,
             resolv_conf: None,
         })
     }

@@ -1,13 +1,14 @@
 //! What a command under rules is kept from: outside sockets, our files, and the proxy's password.
 
-use std::ffi::OsStr;
 use std::ops::Range;
 use std::os::unix::ffi::OsStrExt;
 use std::path::PathBuf;
 use std::{env, fs, process};
 
 use nix::libc::{STDERR_FILENO, STDIN_FILENO, STDOUT_FILENO};
+use passt_engine::Proxy;
 use passt_fence::proxy::{Credentials, Url};
+use passt_inany::Addr;
 use passt_sandbox::{Confinement, Protection};
 use tracing::info;
 
@@ -31,10 +32,21 @@ impl OwnFiles {
             &process.pid_file,
             &process.control_socket,
         ];
+        // In place of one of these, the command could put a socket that it must not reach.
+        let services = description
+            .config
+            .policy
+            .service_sockets()
+            .filter(|path| path.is_absolute());
+        let services: Vec<_> = services.map(PathBuf::from).collect();
         let read_only = (description.rule_files.iter())
             .chain(outputs.into_iter().flatten())
+            .chain(description.unix_ports.iter().map(|unix| &unix.path))
+            .chain(&services)
             .map(|path| (path, Protection::ReadOnly));
-        let hidden = (description.credentials_file.iter()).map(|path| (path, Protection::Hidden));
+        let hidden = (description.credentials_file.iter())
+            .chain(&description.secret_rule_files)
+            .map(|path| (path, Protection::Hidden));
         let by_name = |(path, protection): (&PathBuf, _)| match descriptor_named(path) {
             None => Some((path.clone(), protection)),
             // The command is meant to write there too.
@@ -45,9 +57,9 @@ impl OwnFiles {
     }
 }
 
-/// `None` for a command without rules or a proxy.
+/// `None` for a command without rules, a proxy or a VM.
 pub(crate) fn plan(description: &Description, files: &OwnFiles) -> Result<Option<Confinement>> {
-    if !description.is_fenced() {
+    if !description.confines_command() {
         return Ok(None);
     }
     let sockets = || description.config.policy.allowed_sockets();
@@ -103,32 +115,61 @@ pub(crate) fn mask_credentials_in_arguments() -> Result {
     })?)
 }
 
-/// Keeps variables such as `https_proxy=http://USER:PASSWORD@HOST` from the command, which reaches
-/// the proxy without them.
-pub(crate) fn remove_credentials_from(program: &mut process::Command, description: &Description) {
-    let proxy = description.config.proxy.as_ref();
-    let Some(credentials) = proxy.and_then(|proxy| proxy.credentials.as_ref()) else {
-        return;
-    };
+/// Keeps from the command the variables that hold a proxy's credentials, and those that name our
+/// proxy: it reaches that without them, and might find another server at its address.
+pub(crate) fn remove_proxy_variables(program: &mut process::Command, description: &Description) {
+    let config = &description.config;
+    let of_rules = (config.policy.rules())
+        .filter(|rule| rule.pattern.has_credentials())
+        .flat_map(|rule| credentials_of_urls(&format!("{rule:#}")));
+    let of_proxy = config
+        .proxy
+        .iter()
+        .filter_map(|proxy| proxy.credentials.clone());
+    let secrets: Vec<_> = of_proxy.chain(of_rules).collect();
     // From a file on its standard input, it could read them again.
-    let source = description.credentials_file.as_deref();
-    if source.and_then(descriptor_named) == Some(STDIN_FILENO) {
+    let mut files = description
+        .credentials_file
+        .iter()
+        .chain(&description.secret_rule_files);
+    if files.any(|path| descriptor_named(path) == Some(STDIN_FILENO)) {
         program.stdin(process::Stdio::null());
     }
-    let is_ours = |value: &OsStr| {
-        let url = value.to_str().and_then(|text| text.parse::<Url>().ok());
-        let in_file_form = Credentials::from_file(value.as_bytes()).ok();
-        url.and_then(|url| url.credentials)
-            .or(in_file_form)
-            .as_ref()
-            == Some(credentials)
-    };
     for (name, value) in env::vars_os() {
-        let names_a_proxy = name.to_ascii_lowercase().as_bytes().ends_with(b"_proxy");
-        if (names_a_proxy && value.as_bytes().contains(&b'@')) || is_ours(&value) {
+        let text = value.to_string_lossy();
+        let mut found = credentials_of_urls(&text)
+            .into_iter()
+            .chain(Credentials::from_file(value.as_bytes()));
+        let is_secret = found.any(|credentials| secrets.contains(&credentials));
+        let is_for_proxy = name.to_ascii_lowercase().as_bytes().ends_with(b"_proxy");
+        let is_ours = || (config.proxy.as_ref()).is_some_and(|proxy| names_proxy(&text, proxy));
+        if is_secret || (is_for_proxy && ((text.contains('@') && !secrets.is_empty()) || is_ours()))
+        {
             program.env_remove(name);
         }
     }
+}
+
+fn credentials_of_urls(text: &str) -> Vec<Credentials> {
+    let urls = text
+        .split_whitespace()
+        .filter_map(|word| word.parse::<Url>().ok());
+    urls.filter_map(|url| url.credentials).collect()
+}
+
+/// Whether `value`, of a variable such as `https_proxy`, leads to `proxy`.
+fn names_proxy(value: &str, proxy: &Proxy) -> bool {
+    let scheme = if value.contains("://") { "" } else { "http://" };
+    format!("{scheme}{value}").parse::<Url>().is_ok_and(|url| {
+        let (name, address) = (url.name(), url.host.parse::<Addr>().ok());
+        let is_named = |own: Addr| {
+            name.is_some_and(|name| {
+                Some(name) == proxy.name || (name.is_localhost() && own.is_loopback())
+            })
+        };
+        (proxy.addresses.iter())
+            .any(|own| own.port == url.port && (address == Some(own.addr) || is_named(own.addr)))
+    })
 }
 
 fn credentials_in(url: &[u8]) -> Option<Range<usize>> {

@@ -80,19 +80,22 @@ fn open_namespaces(description: &Description, net: &Path) -> passt_sandbox::Resu
 }
 
 /// Raises `lo`, and unless another link or none is wanted makes the tap. Returns that
-/// with the guest's end of it.
+/// with the guest's end of it, unless the guest is a VM.
 pub(crate) fn set_up_network(
     description: &Description,
     plan: &Plan,
     thread: &NamespaceThread,
-) -> Result<Option<(TapLink, Tap)>> {
+) -> Result<Option<(TapLink, Option<Tap>)>> {
     let chosen = &description.container;
     let mut namespace = thread.run(Namespace::open)??;
     namespace.raise_loopback()?;
     if !description.has_tap() {
         return Ok(None);
     }
-    let name = chosen.tap_name.as_deref().unwrap_or(plan.interface_name());
+    let name = match &chosen.vm_tap {
+        Some(_) => passt_host::VM_UPLINK,
+        None => chosen.tap_name.as_deref().unwrap_or(plan.interface_name()),
+    };
     let (own_name, queues) = (name.to_owned(), description.threads);
     let link = thread.run(move || TapLink::open_queues(&own_name, queues))?;
     let mut link = link
@@ -102,6 +105,10 @@ pub(crate) fn set_up_network(
         link = link
             .without_offloads()
             .context("cannot switch the tap's offloads off")?;
+    }
+    if let Some(name) = chosen.vm_tap.clone() {
+        thread.run(move || passt_host::create_vm_tap(&name))??;
+        return Ok(Some((link, None)));
     }
     let tap = namespace.prepare_tap(name, chosen.tap_mac)?;
     if chosen.configure {
@@ -113,7 +120,7 @@ pub(crate) fn set_up_network(
         namespace.configure(&tap, plan, setup)?;
         thread.run(stop_pacing)?;
     }
-    Ok(Some((link, tap)))
+    Ok(Some((link, Some(tap))))
 }
 
 fn advise(error: io::Error) -> String {

@@ -8,7 +8,7 @@ use std::path::PathBuf;
 
 use passt_control::FlowLog;
 use passt_engine::{Config, HostOptions};
-use passt_inany::PerFamily;
+use passt_inany::{PerFamily, Port};
 use passt_rules::{Direction, Protocol};
 use passt_sandbox::Identity;
 use passt_tap::Mac;
@@ -59,6 +59,12 @@ pub(crate) struct Description {
     pub(crate) host: HostOptions,
     /// The ports to forward.
     pub(crate) ports: Vec<PortSpec>,
+    /// The Unix sockets that lead to ports of the guest.
+    pub(crate) unix_ports: Vec<UnixPort>,
+    /// The file that gets the rules which would have allowed the run.
+    pub(crate) learn: Option<PathBuf>,
+    /// A denial makes the exit status non-zero.
+    pub(crate) fail_on_deny: bool,
     /// Leave no checksum or segmentation to the other end of a tap or of vhost-user.
     pub(crate) no_offloads: bool,
     /// The queues of a tap or of vhost-user, each with a thread. Zero counts as one.
@@ -67,11 +73,13 @@ pub(crate) struct Description {
     pub(crate) vm: Vm,
     /// pasta's namespaces.
     pub(crate) container: Container,
-    /// Every file of rules and every list that was read, as the options spell them.
+    /// The files of rules and the lists that were read, as the options spell them.
     pub(crate) rule_files: Vec<PathBuf>,
+    /// Such files that hold a proxy's credentials are here instead.
+    pub(crate) secret_rule_files: Vec<PathBuf>,
     /// The file that the proxy's credentials were read from.
     pub(crate) credentials_file: Option<PathBuf>,
-    /// The proxy's credentials are in its URL, on our command line.
+    /// A proxy's credentials are in its URL, on our command line.
     pub(crate) has_credentials_in_args: bool,
     /// There is a rule, a proxy or `--isolate`, even if that is only an empty list.
     pub(crate) has_fence_options: bool,
@@ -119,6 +127,22 @@ impl Description {
         self.mode == Mode::Pasta && self.vm.fd.is_none() && !self.container.splice_only
     }
 
+    /// Whether the guest is pasta's namespace itself, rather than a VM.
+    pub(crate) fn serves_namespace(&self) -> bool {
+        self.mode == Mode::Pasta && self.container.vm_tap.is_none()
+    }
+
+    /// Whether a spawned command is kept from outside sockets and from our files.
+    pub(crate) fn confines_command(&self) -> bool {
+        self.is_fenced() || self.container.vm_tap.is_some()
+    }
+
+    /// Whether denials are listed at the end. Rules may also come later, by pesto.
+    pub(crate) fn reports_denials(&self) -> bool {
+        let may_deny = self.is_fenced() || self.process.control_socket.is_some();
+        self.fail_on_deny || (self.spawns() && may_deny && self.learn.is_none())
+    }
+
     /// Whether the guest is kept from going wherever it likes.
     pub(crate) fn is_fenced(&self) -> bool {
         self.has_fence_options
@@ -140,6 +164,10 @@ pub(crate) struct Process {
     pub(crate) run_as: Option<Identity>,
     /// Use `chroot` where `pivot_root` is impossible.
     pub(crate) chroot_fallback: bool,
+    /// Refuse to start where namespaces are forbidden, rather than use Landlock.
+    pub(crate) needs_namespaces: bool,
+    /// A descriptor that gets a line, and is closed, when ready.
+    pub(crate) ready_fd: Option<RawFd>,
     /// Where the PID is written when ready.
     pub(crate) pid_file: Option<PathBuf>,
     /// Where pesto connects.
@@ -195,12 +223,19 @@ impl PortSpec {
     }
 }
 
+/// A Unix socket of the host that leads to a TCP port of the guest.
+#[derive(Clone, Debug)]
+pub(crate) struct UnixPort {
+    pub(crate) path: PathBuf,
+    pub(crate) port: Port,
+}
+
 /// The link to a virtual machine.
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Vm {
     /// Where the VMM connects, if not at the first free `/tmp/passt_N.socket`.
     pub(crate) socket: Option<PathBuf>,
-    /// A connected stream socket to use instead, or instead of pasta's tap. It implies `one_off`.
+    /// A stream socket to use instead, or instead of pasta's tap. A connected one implies `one_off`.
     pub(crate) fd: Option<RawFd>,
     /// Quit when the VMM disconnects.
     pub(crate) one_off: bool,
@@ -243,6 +278,12 @@ pub(crate) struct Container {
     pub(crate) tap_mac: Option<Mac>,
     /// Make no tap: only forward loopback traffic.
     pub(crate) splice_only: bool,
+    /// Run the command as our user, not as root of its namespaces.
+    pub(crate) keep_id: bool,
+    /// Leave the command in our PID namespace.
+    pub(crate) no_pidns: bool,
+    /// The tap that the command, a VMM, opens. What is behind that is the guest.
+    pub(crate) vm_tap: Option<String>,
 }
 
 impl Container {

@@ -46,6 +46,9 @@ pub(crate) fn summarise(config: &Config, host: &HostView) {
     }
     line("Proxy for all TCP but the host's", &proxy_urls(config));
     line("Past the proxy", &exemptions(config));
+    if config.audit {
+        return info!("The guest can reach the host, local networks and the internet");
+    }
     summarise_aliases(config, host);
     if rules.is_allow_list() {
         info!("What no rule allows is denied");

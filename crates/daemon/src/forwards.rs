@@ -6,7 +6,7 @@ use passt_rules::{Capabilities, Direction, Forward, ForwardTable, Protocol};
 
 use crate::error::{Context, Result};
 use crate::retry::retry_while_busy;
-use crate::{Description, Mode, PortSpec};
+use crate::{Description, PortSpec};
 
 /// The rules of both directions.
 pub(crate) struct Forwards {
@@ -22,7 +22,7 @@ impl Forwards {
         capabilities.set(Capabilities::IPV6, has_family[Family::V6]);
         capabilities.set(Capabilities::TCP, description.config.tcp);
         capabilities.set(Capabilities::UDP, description.config.udp);
-        capabilities.set(Capabilities::AUTO, description.mode == Mode::Pasta);
+        capabilities.set(Capabilities::AUTO, description.serves_namespace());
         let ephemeral = passt_host::ephemeral_ports();
         let table = |direction| -> Result<ForwardTable> {
             let mut table = ForwardTable::new(direction, capabilities);

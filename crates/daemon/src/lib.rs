@@ -26,21 +26,24 @@ mod files;
 mod forwards;
 mod helpers;
 mod isolation;
+mod learn;
 mod listing;
 mod log;
 mod retry;
+mod search;
 mod service;
 mod settings;
 mod sockets;
 mod start;
 mod summary;
+mod supervisor;
 mod workers;
 
 use std::process::ExitCode;
 
 pub use cli::{command, main};
 pub use description::Mode;
-use description::{Container, Description, Logging, PortSpec, Process, Vm};
+use description::{Container, Description, Logging, PortSpec, Process, UnixPort, Vm};
 use log::Log;
 use log::escape;
 

@@ -1,18 +1,28 @@
 //! What the guest gets and what it can reach, for the log and for `pesto --status`.
 
-use passt_engine::Config;
+use passt_engine::{Config, Engine};
 use passt_host::{Interface, Plan};
 use passt_inany::{Addr, Family, PerFamily};
-use passt_rules::{Forward, ForwardTable, HostView, Protocol};
-use tracing::{Level, event_enabled, info};
+use passt_rules::{Direction, Forward, Protocol};
+use passt_sandbox::Sandbox;
+use tracing::{Level, event_enabled, info, warn};
 
-use crate::forwards::Forwards;
 use crate::listing::{MAX_RULES, line, list};
-use crate::{Mode, fence};
+use crate::{Description, Mode, UnixPort, fence};
 
 /// Logs the start-up summary.
-pub(crate) fn log(plan: &Plan, config: &Config, host: &HostView, forwards: &Forwards) {
-    fence::warn_of_mistakes(config, host, forwards.outbound.rules());
+pub(crate) fn log(description: &Description, plan: &Plan, engine: &Engine, sandbox: &Sandbox) {
+    let (config, host) = (&engine.config(), engine.host_view());
+    let [inbound, outbound] = Direction::ALL.map(|direction| engine.forwards(direction));
+    fence::warn_of_mistakes(config, host, outbound);
+    if config.audit {
+        let option = if description.learn.is_some() {
+            "--learn"
+        } else {
+            "--audit"
+        };
+        warn!("THE FENCE IS OPEN: with {option}, the rules stop nothing");
+    }
     if !event_enabled!(Level::INFO) {
         return;
     }
@@ -27,13 +37,31 @@ pub(crate) fn log(plan: &Plan, config: &Config, host: &HostView, forwards: &Forw
         "DNS forwarded from",
         &list(aliases.iter().filter_map(|aliases| aliases.dns_forward)),
     );
-    log_rules("Forwarded to the guest", &forwards.inbound);
-    log_rules("Forwarded to the host's loopback", &forwards.outbound);
+    log_rules("Forwarded to the guest", inbound);
+    log_rules("Forwarded to the host's loopback", outbound);
+    for UnixPort { path, port } in description.unix_ports.iter().take(MAX_RULES) {
+        info!("Forwarded to the guest: {}  =>  {port}", path.display());
+    }
+    line(
+        "Clients of forwarded ports, only",
+        &list(&config.allow_from),
+    );
+    line("Bytes a second each way, at most", &list(config.max_rate));
+    if description.config.max_flows < Config::default().max_flows {
+        info!("Flows, at most: {}", config.max_flows);
+    }
     if config.max_held < Config::default().max_held {
         let (flows, held) = (config.max_flows, config.max_held >> 10);
         info!("Memory is capped: at most {flows} flows, and {held} KiB of waiting data");
     }
     fence::summarise(config, host);
+    match sandbox.refusal() {
+        Some(refusal) => info!(
+            "Sandbox: {}, since namespaces are refused ({refusal})",
+            sandbox.level()
+        ),
+        None => info!("Sandbox: {}", sandbox.level()),
+    }
 }
 
 fn network(plan: &Plan, family: Family) -> String {
@@ -61,11 +89,9 @@ fn is_plainly_automatic(rule: &Forward) -> bool {
     rule.auto && rule.best_effort && is_anywhere && rule.listen.or(rule.target).is_none()
 }
 
-fn log_rules(label: &str, table: &ForwardTable) {
-    let (automatic, rules): (Vec<_>, Vec<_>) = table
-        .rules()
-        .iter()
-        .partition(|rule| is_plainly_automatic(rule));
+fn log_rules(label: &str, rules: &[Forward]) {
+    let (automatic, rules): (Vec<_>, Vec<_>) =
+        rules.iter().partition(|rule| is_plainly_automatic(rule));
     let ranges = [Protocol::Tcp, Protocol::Udp].map(|protocol| {
         let rules = automatic.iter().filter(|rule| rule.protocol == protocol);
         let ranges = list(rules.map(|rule| format!("{}-{}", rule.first, rule.last)));
@@ -123,6 +149,10 @@ pub(crate) fn facts(
             }
             .to_owned(),
         ),
+        ("audit", config.audit.to_string()),
+        ("allow_from", list(&config.allow_from)),
+        ("max_flows", config.max_flows.to_string()),
+        ("max_rate", list(config.max_rate)),
         ("proxy", fence::proxy_urls(config)),
         ("no_proxy", fence::exemptions(config)),
         ("map_guest_addr", both(v4.host_address, v6.host_address)),

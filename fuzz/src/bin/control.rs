@@ -13,11 +13,11 @@ use std::io::Write;
 use std::time::Duration;
 
 use arbitrary::Arbitrary;
-use passt_control::{Client, Instance};
+use passt_control::{Client, Instance, Question};
 use passt_fuzz::frames::address;
 use passt_fuzz::{Blob, Damage, Sample, Size, Steps, pick, sealed_target, without_leaks};
 use passt_inany::Addr;
-use passt_rules::{Direction, ForwardTable};
+use passt_rules::{Direction, ForwardTable, Protocol};
 
 use crate::rig::Rig;
 
@@ -77,6 +77,11 @@ enum Step {
     End,
     Status,
     Policy(Blob<64>, Damage),
+    Edit([Blob<32>; 2], Damage),
+    Prompt,
+    Answer(u8, Damage),
+    /// The instance has a question for the prompt.
+    Ask(u8),
     Raw(Blob<64>),
     Connect,
     Read(u8),
@@ -98,6 +103,19 @@ fn message(step: Step) -> Vec<u8> {
         Step::Policy(text, damage) => {
             let text = [&b"deny "[..], &text.0].concat();
             damage.apply([&[0xfe][..], &(text.len() as u32).to_be_bytes(), &text].concat())
+        }
+        Step::Edit(files, damage) => {
+            let mut bytes = vec![0xfc];
+            for file in files {
+                let text = [&b"allow "[..], &file.0].concat();
+                bytes.extend((text.len() as u32).to_be_bytes());
+                bytes.extend(text);
+            }
+            damage.apply(bytes)
+        }
+        Step::Prompt => vec![0xfd],
+        Step::Answer(id, damage) => {
+            damage.apply(format!("{{\"id\":{id},\"answer\":\"once\"}}\n").into())
         }
         Step::Raw(bytes) => bytes.0,
         _ => vec![0],
@@ -130,6 +148,17 @@ fn check((sample, flows, steps): (Sample, u8, Steps<Step>)) {
                     drop(clients.remove(usize::from(which) % count))
                 }
                 Step::Wait { seconds } => rig.now += Duration::from_secs(seconds.into()),
+                Step::Ask(id) => {
+                    let question = Question {
+                        id: id.into(),
+                        protocol: Protocol::Tcp,
+                        name: Some("example.org".into()),
+                        address: None,
+                        port: 443,
+                    };
+                    rig.instance.questions.push(question.clone());
+                    rig.server.ask(question);
+                }
                 // The server may have hung up.
                 step => drop(clients[count - 1].write(&message(step))),
             }

@@ -90,6 +90,14 @@ impl Backlog {
         }
     }
 
+    /// Adds a line that is about no flow, and so is never folded.
+    pub(super) fn add_line(&mut self, line: Line, now: Instant) {
+        match self.has_room() {
+            true => self.push(line),
+            false => self.add_dropped(line.events, now),
+        }
+    }
+
     /// Counts events that never got here.
     pub(super) fn add_dropped(&mut self, count: u64, now: Instant) {
         self.counts_due.get_or_insert(now + FOLD_TIME);

@@ -75,7 +75,7 @@ impl Destinations {
     pub(super) fn note(&mut self, record: &FlowRecord) -> Seen {
         let peer = Peer {
             address: record.flow.guest_peer.ip(),
-            is_denied: record.event == FlowEvent::Deny,
+            is_denied: matches!(record.event, FlowEvent::Deny | FlowEvent::Audit),
         };
         let destination = self.destination(record);
         if self.known.contains(&destination) {

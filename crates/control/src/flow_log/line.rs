@@ -3,9 +3,13 @@
 use std::net::IpAddr;
 use std::time::SystemTime;
 
+use passt_rules::Policy;
 use serde::{Deserialize, Serialize, Serializer};
 
-use crate::Flow;
+use crate::{Flow, RuleEdit};
+
+/// The `event` of a line about a change of the rules.
+pub(super) const RULES_EVENT: &str = "rules";
 
 /// What happened to a flow.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -18,6 +22,8 @@ pub enum FlowEvent {
     Close,
     /// It was refused, or a query on it was.
     Deny,
+    /// The rules would have denied it, or a query on it, but they are not enforced.
+    Audit,
     /// It carried a DNS query.
     Lookup,
 }
@@ -35,7 +41,7 @@ pub struct FlowRecord {
     pub(super) event: FlowEvent,
     /// The rule that decided, if any did.
     pub rule: Option<String>,
-    /// Why the flow has ended.
+    /// Why the flow has ended, or was denied.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub reason: Option<String>,
     /// How many events this stands for, if they were folded.
@@ -90,6 +96,31 @@ impl Line {
         text.push(b'\n');
         let text = text.as_slice().into();
         Self { text, events }
+    }
+
+    /// Says that there are now `total` outbound rules, after `edit` or else all new.
+    pub(super) fn rules(total: usize, edit: Option<&RuleEdit>) -> Self {
+        #[derive(Serialize)]
+        struct Rules {
+            #[serde(serialize_with = "rfc_3339")]
+            time: SystemTime,
+            event: &'static str,
+            total: usize,
+            replaced: bool,
+            added: Vec<String>,
+            removed: Vec<String>,
+        }
+
+        let texts = |rules: &Policy| rules.rules().map(|rule| rule.to_string()).collect();
+        let rules = Rules {
+            time: SystemTime::now(),
+            event: RULES_EVENT,
+            total,
+            replaced: edit.is_none(),
+            added: edit.map_or_else(Vec::new, |edit| texts(&edit.added)),
+            removed: edit.map_or_else(Vec::new, |edit| texts(&edit.removed)),
+        };
+        Self::new(&rules, 1)
     }
 
     /// Stands for `count` events of which nothing is known, but perhaps the other end's address.

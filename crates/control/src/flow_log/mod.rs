@@ -14,9 +14,10 @@ use std::time::{Duration, Instant};
 use std::{io, thread};
 
 use self::backlog::Backlog;
+use self::line::Line;
 pub use self::line::{FlowEvent, FlowRecord};
 use self::writer::Writer;
-use crate::LogFile;
+use crate::{LogFile, RuleEdit};
 
 /// How long the end waits for a write to succeed. A pipe's reader may never come back.
 const STALL_TIMEOUT: Duration = Duration::from_secs(2);
@@ -85,6 +86,11 @@ impl FlowLog {
     /// Queues a line.
     pub fn record(&self, record: FlowRecord) {
         self.change(|backlog| backlog.add(record, Instant::now()));
+    }
+
+    /// Says that there are now `total` outbound rules, after `edit` or else all new.
+    pub fn record_rules(&self, total: usize, edit: Option<&RuleEdit>) {
+        self.change(|backlog| backlog.add_line(Line::rules(total, edit), Instant::now()));
     }
 
     /// Says that `count` events happened, of which nothing is known.

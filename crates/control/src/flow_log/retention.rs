@@ -4,10 +4,10 @@ use serde::Deserialize;
 
 use super::FlowRecord;
 use super::destinations::{Destinations, Seen};
-use super::line::Line;
+use super::line::{Line, RULES_EVENT};
 use crate::Retention;
 
-/// Keeps the first line for each destination, and counts the others' events.
+/// Keeps the first line for each destination and the changes of the rules, and counts the others' events.
 pub(super) struct FirstLines {
     destinations: Destinations,
     dropped: u64,
@@ -23,8 +23,9 @@ impl Retention for FirstLines {
 
     fn keeps(&mut self, line: &[u8], fits: bool) -> bool {
         #[derive(Deserialize)]
-        struct Counted {
-            count: u64,
+        struct Other {
+            event: String,
+            count: Option<u64>,
         }
 
         let events = match serde_json::from_slice::<FlowRecord>(line) {
@@ -32,7 +33,10 @@ impl Retention for FirstLines {
                 Seen::First(..) if fits => return true,
                 _ => record.events(),
             },
-            Err(_) => serde_json::from_slice(line).map_or(1, |Counted { count }| count),
+            Err(_) => match serde_json::from_slice::<Other>(line) {
+                Ok(other) if fits && other.event == RULES_EVENT => return true,
+                other => other.ok().and_then(|other| other.count).unwrap_or(1),
+            },
         };
         self.dropped = self.dropped.saturating_add(events);
         false

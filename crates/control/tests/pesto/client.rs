@@ -158,6 +158,8 @@ fn the_status_reads_as_text_and_as_json() {
         "outbound": ["TCP [*]%lo:1-255  =>  1-255 (best effort) (auto)"],
         "policy": ["deny host", "deny lan"],
         "policy_counts": [0, 1],
+        "link": { "attached": true }, "sandbox": "landlock", "resolvers": ["192.0.2.53"],
+        "quotas": [{ "rule": "allow example.org upload 1K", "bytes_left": 24 }],
         "flows": [{
             "protocol": "tcp", "direction": "outbound", "state": "established", "age_seconds": 3,
             "guest": "192.0.2.2:4000", "guest_peer": "192.0.2.1:80",

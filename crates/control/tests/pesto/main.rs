@@ -2,5 +2,6 @@
 
 mod bytes;
 mod client;
+mod prompt;
 mod rig;
 mod server;

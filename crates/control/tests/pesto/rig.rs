@@ -9,7 +9,9 @@ use std::path::{Path, PathBuf};
 use std::thread;
 use std::time::{Duration, Instant};
 
-use passt_control::{Flow, Instance, Server};
+use passt_control::{
+    Answer, Flow, Instance, LinkStatus, NewRules, Question, Quota, Runtime, Server,
+};
 use passt_inany::Port;
 use passt_linux::Poller;
 use passt_rules::Direction::{self, Inbound, Outbound};
@@ -26,6 +28,8 @@ pub(crate) struct StandIn {
     pub(crate) policy: Policy,
     host: HostView,
     translation: Translation,
+    pub(crate) questions: Vec<Question>,
+    pub(crate) answers: Vec<Answer>,
     pub(crate) flows: u64,
     pub(crate) flows_listed: Cell<u64>,
 }
@@ -98,9 +102,35 @@ impl Instance for StandIn {
         1 << 20
     }
 
-    fn set_policy(&mut self, policy: Policy) -> Result<(), String> {
-        self.policy = policy;
+    fn set_policy(&mut self, rules: NewRules) -> Result<(), String> {
+        self.policy = rules.policy;
         Ok(())
+    }
+
+    fn runtime(&self) -> Runtime {
+        Runtime {
+            link: Some(LinkStatus { attached: true }),
+            sandbox: Some("landlock".into()),
+            resolvers: vec!["192.0.2.53".into()],
+        }
+    }
+
+    fn quotas(&self) -> Vec<Quota> {
+        vec![Quota {
+            rule: "allow example.org upload 1K".into(),
+            bytes_left: 24,
+        }]
+    }
+
+    fn questions(&self) -> Vec<Question> {
+        self.questions.clone()
+    }
+
+    fn answer(&mut self, answer: Answer) -> bool {
+        let waits = self.questions.iter().any(|asked| asked.id == answer.id);
+        self.questions.retain(|asked| asked.id != answer.id);
+        self.answers.extend(waits.then_some(answer));
+        waits
     }
 
     fn refuses_other_namespaces(&self) -> bool {

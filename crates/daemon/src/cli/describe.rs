@@ -3,17 +3,16 @@
 use std::ffi::OsString;
 
 use passt_autoconf::DEFAULT_MAC;
-use passt_control::RuleSource;
 use passt_engine::{Config, HostOptions};
 use passt_host::Overrides;
 use passt_inany::Family;
 use passt_rules::{Aliases, Direction, Protocol};
 
 use crate::budget::Budget;
+use crate::cli::fence;
 use crate::cli::options::Options;
-use crate::cli::{fence, podman};
 use crate::error::Result;
-use crate::{Description, Mode, PortSpec};
+use crate::{Description, Mode, PortSpec, supervisor};
 
 /// `args` are those that `options` were read from.
 pub(crate) fn describe(options: Options, args: &[OsString]) -> Result<Description> {
@@ -24,19 +23,7 @@ pub(crate) fn describe(options: Options, args: &[OsString]) -> Result<Descriptio
     description.warnings = options.warnings();
     let cap = passt_host::memory_limit().and_then(|bytes| bytes.try_into().ok());
     let limit = Budget::for_first_rules(cap, options.traffic.threads)?;
-    let rules = RuleSource::load_all(&options.traffic.rules, limit)?;
-    podman::check_order(args, &options, &rules.policy, &rules.ends)?;
-    description.config.policy = rules.policy;
-    if options.traffic.isolate {
-        description.config.policy.isolate();
-    }
-    description.has_fence_options = options.is_fenced();
-    let rule_files = options
-        .traffic
-        .rules
-        .iter()
-        .filter_map(|source| source.path());
-    description.rule_files = rule_files.map(Into::into).collect();
+    fence::load_rules(&options, args, limit, &mut description)?;
     description
         .credentials_file
         .clone_from(&options.proxy.auth_file);
@@ -44,13 +31,18 @@ pub(crate) fn describe(options: Options, args: &[OsString]) -> Result<Descriptio
     // The guest needs an address to send its lookups to, even if the host has no resolver.
     let proxy = description.config.proxy.as_ref();
     description.host.ensure_dns_forward = proxy.is_some_and(|proxy| proxy.scheme.resolves_names());
-    description.has_credentials_in_args = description.credentials_file.is_none()
+    description.has_credentials_in_args |= description.credentials_file.is_none()
         && proxy.is_some_and(|proxy| proxy.credentials.is_some());
     description.no_offloads = options.traffic.no_offloads;
     description.threads = options.traffic.threads;
+    description.unix_ports = options.traffic.unix_ports;
     description.process = options.process;
     description.log = options.log;
     description.vm = options.vm;
+    if options.mode == Mode::Passt && description.vm.socket.is_none() && description.vm.fd.is_none()
+    {
+        description.vm.fd = supervisor::activated_socket()?;
+    }
     description.container = options.container;
     description.budget = Budget::new(cap, &description)?;
     description.check()?;
@@ -70,8 +62,13 @@ fn engine(options: &Options) -> Config {
     config.udp = !traffic.no_udp;
     config.icmp = !traffic.no_icmp;
     config.freebind = traffic.freebind;
-    config.splice = options.mode == Mode::Pasta && !traffic.no_splice;
+    config.splice = options.serves_namespace() && !traffic.no_splice;
     config.host_lo_to_ns_lo = traffic.host_lo_to_ns_lo;
+    config.audit = traffic.audit || traffic.learn.is_some();
+    config.allow_from.clone_from(&traffic.allow_from);
+    config.ask_timeout = traffic.ask_timeout.unwrap_or(config.ask_timeout);
+    config.max_rate = traffic.max_rate;
+    config.max_flows = traffic.max_flows.unwrap_or(config.max_flows);
     config
 }
 
@@ -87,7 +84,7 @@ fn guest(options: &Options) -> passt_autoconf::Config {
     guest.dhcpv6 = !chosen.no_dhcpv6;
     guest.ndp = !chosen.no_ndp;
     guest.ra = !chosen.no_ra;
-    guest.unsolicited_ra = !chosen.no_ra && options.mode == Mode::Passt;
+    guest.unsolicited_ra = !chosen.no_ra && !options.serves_namespace();
     guest
 }
 
@@ -137,7 +134,7 @@ fn ports(options: &Options) -> Vec<PortSpec> {
                 .any(|spec| spec.direction == direction && spec.protocol == protocol);
             let is_closed =
                 options.is_fenced() || (direction == Direction::Outbound && traffic.no_map_gateway);
-            if options.mode == Mode::Pasta && !(is_given || is_off || is_closed) {
+            if options.serves_namespace() && !(is_given || is_off || is_closed) {
                 ports.push(PortSpec {
                     is_default: true,
                     ..PortSpec::new(direction, protocol, "auto")

@@ -1,17 +1,22 @@
-//! From the options to the guest's proxy.
+//! From the options to the guest's rules and proxy.
 
+use std::ffi::OsString;
 use std::fs::File;
 use std::io::Read;
+use std::iter;
 use std::net::ToSocketAddrs;
 use std::path::{Path, PathBuf};
 
+use passt_control::{ProxyHosts, RuleSource};
 use passt_engine::Proxy;
 use passt_fence::proxy::{Credentials, Url};
 use passt_inany::Family;
-use passt_rules::Pattern;
+use passt_rules::{Format, Pattern};
 
 use crate::cli::options::Options;
+use crate::cli::podman;
 use crate::error::{Context, Result, ensure};
+use crate::{Description, learn};
 
 /// Far more than a user and a password take.
 const MAX_AUTH_FILE: usize = 4096;
@@ -22,6 +27,53 @@ pub(crate) struct ProxyOptions {
     pub(crate) url: Option<String>,
     pub(crate) auth_file: Option<PathBuf>,
     pub(crate) exemptions: Vec<Pattern>,
+}
+
+/// Reads the rules into `description`. `args` are those that `options` were read from.
+pub(crate) fn load_rules(
+    options: &Options,
+    args: &[OsString],
+    memory_limit: usize,
+    description: &mut Description,
+) -> Result {
+    let traffic = &options.traffic;
+    let mut sources = traffic.rules.clone();
+    // The file that is learned into may be empty yet, and is read in any case.
+    sources.retain(|source| !matches!(source, RuleSource::File(Format::Rules, path) if Some(path) == traffic.learn.as_ref()));
+    let rules = RuleSource::load_all(&sources, memory_limit)?;
+    podman::check_order(args, options, &rules.policy, &rules.ends)?;
+    let (mut policy, mut ends) = (rules.policy, rules.ends);
+    if traffic.isolate {
+        policy.isolate();
+    }
+    if let Some(path) = &traffic.learn {
+        if !traffic.audit {
+            learn::check_nothing_is_closed(&policy)?;
+        }
+        learn::complete_policy(&mut policy, path, memory_limit)?;
+        sources.push(RuleSource::File(Format::Rules, path.clone()));
+        ends.push(policy.own_len());
+    }
+    let starts = iter::once(0).chain(ends.iter().copied());
+    for (source, (start, end)) in sources.iter().zip(starts.zip(&ends)) {
+        let mut rules = (start..*end).filter_map(|place| policy.rule(place));
+        let is_secret = rules.any(|rule| rule.pattern.has_credentials());
+        match source.path() {
+            Some(path) if is_secret => description.secret_rule_files.push(path.into()),
+            Some(path) => description.rule_files.push(path.into()),
+            None => description.has_credentials_in_args |= is_secret,
+        }
+    }
+    if policy.asks() && options.process.control_socket.is_none() {
+        let warning = "without --conf-path nobody can be asked, so \"ask\" rules deny";
+        description.warnings.push(warning.into());
+    }
+    description.config.proxy_hosts = ProxyHosts::resolve(&policy)?.iter().collect();
+    description.config.policy = policy;
+    description.has_fence_options = options.is_fenced();
+    description.learn.clone_from(&traffic.learn);
+    description.fail_on_deny = traffic.fail_on_deny;
+    Ok(())
 }
 
 /// Reads one byte more than `limit`, so that the caller sees that there are too many.

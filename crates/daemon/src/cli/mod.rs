@@ -48,7 +48,7 @@ pub unsafe fn main(default: Mode, args: Vec<OsString>) -> ExitCode {
         Request::Print(text) => print(&text),
     });
     outcome.unwrap_or_else(|error| {
-        let message = crate::escape(&error.to_string());
+        let message = crate::escape(&passt_control::without_credentials(error.to_string(), args));
         let _ = writeln!(
             io::stderr(),
             "{mode}: {message}\nUsage: {mode} [OPTIONS]; see '{mode} --help'"

@@ -37,14 +37,16 @@ pub(super) fn check_order(
         return Ok(());
     };
     let sources = global.traffic.rules.len();
-    let global_rules = ends[..sources].last().copied().unwrap_or(0);
+    let global_rules = ends[..sources.min(ends.len())].last().copied().unwrap_or(0);
     let all_rules = ends.last().copied().unwrap_or(0);
     let find = |places: std::ops::Range<usize>, action| {
         let mut rules = places.filter_map(|place| policy.rule(place));
         rules.find(|rule| rule.action == action)
     };
     let isolates = options.traffic.isolate && !global.traffic.isolate;
-    let denial = find(global_rules..all_rules, Action::Deny).map(|rule| format!("\"{rule}\""));
+    let denial = find(global_rules..all_rules, Action::Deny)
+        .or_else(|| find(global_rules..all_rules, Action::Ask))
+        .map(|rule| format!("\"{rule}\""));
     match (find(0..global_rules, Action::Allow), denial.or(isolates.then(|| "--isolate".into()))) {
         (Some(allow), Some(denial)) => Err(format!(
             "Podman puts \"{allow}\", from pasta_options in {file:?}, before this container's {denial}, \

@@ -1,6 +1,6 @@
-//! The descriptors that the caller has passed: with `--fd`, or as a path such as `/dev/stderr`.
+//! The descriptors that the caller has passed: with `--fd` or `--ready-fd`, or as a path such as `/dev/stderr`.
 
-use std::fs;
+use std::fs::{self, File};
 use std::io;
 use std::os::fd::{BorrowedFd, FromRawFd, OwnedFd, RawFd};
 use std::path::Path;
@@ -8,6 +8,7 @@ use std::path::Path;
 use nix::errno::Errno;
 use nix::fcntl::{FcntlArg, OFlag, fcntl};
 use nix::libc;
+use nix::sys::socket::{getsockopt, sockopt};
 
 use crate::Description;
 use crate::error::{Context, Result, ensure};
@@ -40,6 +41,8 @@ pub(crate) fn descriptor_named(path: &Path) -> Option<RawFd> {
 pub(crate) struct Inherited {
     /// What `--fd` names.
     vmm: Option<OwnedFd>,
+    /// What `--ready-fd` names.
+    ready: Option<OwnedFd>,
     outputs: Vec<(RawFd, OwnedFd)>,
 }
 
@@ -63,14 +66,22 @@ impl Inherited {
                 Some(fd) != description.vm.fd,
                 format_args!("{what}: --fd names it too"),
             )?;
-            // SAFETY: this only reads a flag, and fails if the descriptor is not open.
-            Errno::result(unsafe { libc::fcntl(fd, libc::F_GETFD) })
-                .map_err(|_| format!("descriptor {fd} is not open"))
-                .context(what)?;
+            access_mode(fd).context(what)?;
             numbers.extend(Some(fd).filter(|fd| !numbers.contains(fd)));
         }
+        if let Some(fd) = process.ready_fd {
+            let is_writable = access_mode(fd).context("--ready-fd")? != libc::O_RDONLY;
+            let is_free = !numbers.contains(&fd) && Some(fd) != description.vm.fd;
+            ensure(
+                is_writable && is_free,
+                format_args!(
+                    "--ready-fd {fd}: name a descriptor that is open for writing, and has no other use"
+                ),
+            )?;
+        }
+        let spared = [&numbers, process.ready_fd.as_slice()].concat();
         // SAFETY: the caller vouches for it.
-        let vmm = unsafe { passt_sandbox::close_descriptors(description.vm.fd, &numbers) }?;
+        let vmm = unsafe { passt_sandbox::close_descriptors(description.vm.fd, &spared) }?;
         let own = |fd| -> io::Result<_> {
             // SAFETY: it was found open, and was spared.
             let copy = unsafe { BorrowedFd::borrow_raw(fd) }.try_clone_to_owned()?;
@@ -83,7 +94,26 @@ impl Inherited {
         };
         let outputs = numbers.into_iter().map(own).collect::<io::Result<_>>();
         let outputs = outputs.context("cannot take an inherited descriptor")?;
-        Ok(Self { vmm, outputs })
+        let ready = process
+            .ready_fd
+            .map(own)
+            .transpose()
+            .context("--ready-fd")?;
+        let ready = ready.map(|(_, copy)| copy);
+        Ok(Self {
+            vmm,
+            ready,
+            outputs,
+        })
+    }
+
+    /// Whether `--fd` names a socket that has its one VMM already.
+    pub(crate) fn has_connected_vmm(&self) -> bool {
+        (self.vmm.as_ref()).is_some_and(|fd| getsockopt(fd, sockopt::AcceptConn) == Ok(false))
+    }
+
+    pub(crate) fn take_ready(&mut self) -> Option<File> {
+        self.ready.take().map(File::from)
     }
 
     pub(super) const fn take_vmm(&mut self) -> Option<OwnedFd> {
@@ -102,4 +132,12 @@ impl Inherited {
             false => fd.try_clone().map(Some),
         }
     }
+}
+
+/// `O_RDONLY`, `O_WRONLY` or `O_RDWR`.
+#[allow(unsafe_code)]
+fn access_mode(fd: RawFd) -> Result<libc::c_int, String> {
+    // SAFETY: this only reads flags, and fails if the descriptor is not open.
+    let flags = Errno::result(unsafe { libc::fcntl(fd, libc::F_GETFL) });
+    (flags.map(|flags| flags & libc::O_ACCMODE)).map_err(|_| format!("descriptor {fd} is not open"))
 }

@@ -6,11 +6,12 @@ mod made;
 use std::fs::File;
 use std::io::{self, Write};
 use std::os::fd::OwnedFd;
-use std::os::unix::net::{UnixListener, UnixStream};
+use std::os::unix::net::UnixListener;
 use std::path::{Path, PathBuf};
 
 use nix::sys::socket::{SockType, getsockopt, sockopt};
 use passt_control::{FlowLog, LogFile};
+use passt_inany::Port;
 use passt_sandbox::Pid;
 use passt_tap::{Capture, Vmm};
 use tracing::{info, warn};
@@ -27,6 +28,7 @@ pub(crate) struct Files {
     pub(crate) vmm: Option<Vmm>,
     pub(crate) repair: Option<UnixListener>,
     pub(crate) control: Option<UnixListener>,
+    pub(crate) unix_ports: Vec<(UnixListener, Port)>,
     pub(crate) capture: Option<Capture>,
     pub(crate) flow_log: Option<LogFile>,
 }
@@ -38,10 +40,10 @@ impl Files {
         made: &mut Made,
     ) -> Result<Self> {
         let (vmm, repair) = match (inherited.take_vmm(), description.mode) {
-            (Some(fd), _) => (
-                Some(Vmm::connected(stream(fd)?)),
-                repair(description, None, made)?,
-            ),
+            (Some(fd), _) => {
+                let (vmm, path) = inherited_vmm(fd)?;
+                (Some(vmm), repair(description, path.as_deref(), made)?)
+            }
             (None, Mode::Passt) => {
                 let (listener, path) = listen_for_vmm(description, made)?;
                 (
@@ -52,7 +54,16 @@ impl Files {
             (None, Mode::Pasta) => (None, None),
         };
         let control = description.process.control_socket.as_deref();
+        let unix_ports = (description.unix_ports.iter())
+            .map(|unix| Ok((made.listen(&unix.path)?, unix.port)))
+            .collect::<Result<_>>()?;
+        // Only a file that exists can be kept from a command.
+        if let Some(path) = &description.learn {
+            made.create(path)
+                .context(format_args!("cannot open {path:?} for --learn"))?;
+        }
         Ok(Self {
+            unix_ports,
             vmm,
             repair,
             control: control.map(|path| made.listen(path)).transpose()?,
@@ -117,14 +128,23 @@ impl Output {
     }
 }
 
-fn stream(fd: OwnedFd) -> Result<UnixStream> {
-    let is_stream = getsockopt(&fd, sockopt::SockType) == Ok(SockType::Stream)
-        && getsockopt(&fd, sockopt::AcceptConn) == Ok(false);
+/// With the path that it listens at, if any.
+fn inherited_vmm(fd: OwnedFd) -> Result<(Vmm, Option<PathBuf>)> {
     ensure(
-        is_stream,
-        "the descriptor that --fd names is not a connected stream socket",
+        getsockopt(&fd, sockopt::SockType) == Ok(SockType::Stream),
+        "the descriptor that --fd names is not a connected stream socket, nor a listening one",
     )?;
-    Ok(fd.into())
+    if !getsockopt(&fd, sockopt::AcceptConn)? {
+        return Ok((Vmm::connected(fd.into()), None));
+    }
+    let listener = UnixListener::from(fd);
+    let address = (listener.local_addr()).map_err(
+        |_| "the listening socket that we were given is not a Unix socket: give it a path",
+    )?;
+    Ok((
+        Vmm::listening(listener),
+        address.as_pathname().map(Into::into),
+    ))
 }
 
 fn listen_for_vmm(description: &Description, made: &mut Made) -> Result<(UnixListener, PathBuf)> {

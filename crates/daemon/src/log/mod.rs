@@ -35,6 +35,8 @@ pub(crate) struct Log {
 struct Sinks {
     /// The least important level that goes to standard error.
     stderr: LevelFilter,
+    /// What that was before a command had standard error to itself.
+    stderr_at_start: LevelFilter,
     file: Option<FileSink>,
     syslog: Option<Syslog>,
     line: String,
@@ -47,8 +49,10 @@ impl Log {
         // In a script or a pipeline, standard error belongs to the command.
         let is_interactive = io::stdin().is_terminal() && io::stderr().is_terminal();
         let is_quiet = description.spawns() && description.log.level.is_none() && !is_interactive;
+        let stderr = if is_quiet { Level::WARN } else { level }.into();
         let sinks = Sinks {
-            stderr: if is_quiet { Level::WARN } else { level }.into(),
+            stderr,
+            stderr_at_start: stderr,
             file: None,
             syslog: None,
             line: String::new(),
@@ -102,6 +106,14 @@ impl Log {
         }
     }
 
+    /// The command has ended, so standard error is ours again.
+    pub(crate) fn reclaim_stderr(&self) {
+        let mut sinks = self.sinks();
+        if sinks.stderr == LevelFilter::ERROR {
+            sinks.stderr = sinks.stderr_at_start;
+        }
+    }
+
     fn sinks(&self) -> MutexGuard<'_, Sinks> {
         self.sinks.lock().unwrap_or_else(PoisonError::into_inner)
     }
@@ -126,6 +138,7 @@ impl Log {
             file,
             syslog,
             line,
+            ..
         } = &mut *sinks;
         let seconds = self.started.elapsed().as_secs_f64();
         let program = self.program;

@@ -5,17 +5,21 @@ use std::fmt::Display;
 use std::io;
 use std::ops::Range;
 use std::os::unix::net::UnixListener;
+use std::path::PathBuf;
 use std::time::Instant;
 
-use passt_control::{Flow, Instance, Server};
-use passt_engine::{Engine, FlowId};
+use passt_control::{
+    Answer, Choice, Flow, Instance, LinkStatus, NewRules, Question, Quota, Runtime, Server,
+};
+use passt_engine::{Engine, FlowId, Request, RequestId};
 use passt_host::Interface;
 use passt_inany::{Addr, PerFamily};
-use passt_rules::{Capabilities, Direction, Forward, HostView, Policy, Translation};
+use passt_rules::{Capabilities, Direction, Forward, HostView, Policy, Protocol, Translation};
+use passt_sandbox::Level;
 use tracing::info;
 
-use super::Duty;
 use super::flows::describe;
+use super::{Duty, Recorder};
 use crate::budget::Budget;
 use crate::error::Result;
 use crate::settings::Settings;
@@ -24,20 +28,24 @@ use crate::{Description, Mode, isolation, summary};
 /// What the control socket needs to know besides the engine's own state.
 pub(crate) struct Facts {
     mode: Mode,
+    serves_namespace: bool,
+    sandbox: Level,
+    /// The Unix sockets that the broker connects to.
+    service_sockets: BTreeSet<PathBuf>,
     capabilities: Capabilities,
     templates: PerFamily<Option<Interface>>,
     host: HostView,
     budget: Budget,
     /// Those of `--dns`, which isolation leaves open.
     resolvers: Vec<Addr>,
-    /// The guest has rules or a proxy, or has had rules.
+    /// The guest has or had rules, has a proxy, or is a VMM.
     is_fenced: bool,
     /// The `auto` rules that nobody asked for, which end with the first outbound rule.
     default_forwards: Vec<(Direction, Forward)>,
 }
 
 impl Facts {
-    pub(crate) fn new(description: &Description, settings: &Settings) -> Self {
+    pub(crate) fn new(description: &Description, settings: &Settings, sandbox: Level) -> Self {
         let defaults = description.ports.iter().filter(|spec| spec.is_default);
         let default_forwards = defaults.flat_map(|spec| {
             let rules = settings.forwards.table(spec.direction).rules().iter();
@@ -46,12 +54,20 @@ impl Facts {
         });
         Self {
             mode: description.mode,
+            serves_namespace: description.serves_namespace(),
+            sandbox,
+            service_sockets: description
+                .config
+                .policy
+                .service_sockets()
+                .map(Into::into)
+                .collect(),
             capabilities: settings.forwards.inbound.capabilities(),
             templates: settings.plan.templates.clone(),
             host: settings.host.view().clone(),
             budget: description.budget,
             resolvers: description.host.dns_servers.clone().unwrap_or_default(),
-            is_fenced: description.is_fenced(),
+            is_fenced: description.confines_command(),
             default_forwards: default_forwards.collect(),
         }
     }
@@ -73,20 +89,53 @@ impl Control {
     }
 
     /// Returns whether the forwarding rules were replaced.
-    pub(super) fn serve(&mut self, engine: &mut Engine, now: Instant) -> bool {
+    pub(super) fn serve(
+        &mut self,
+        engine: &mut Engine,
+        flow_log: Option<&Recorder>,
+        now: Instant,
+    ) -> bool {
         let mut served = Served {
             engine,
             facts: &mut self.facts,
+            flow_log,
             rules_changed: false,
         };
         self.server.serve(&mut served, now);
+        served.engine.set_asking(self.server.has_prompt());
         served.rules_changed
+    }
+
+    pub(super) fn ask(&mut self, request: &Request, engine: &mut Engine) {
+        self.server.ask(question(request));
+        engine.set_asking(self.server.has_prompt());
+    }
+
+    pub(super) fn withdraw(&mut self, id: RequestId, engine: &mut Engine) {
+        self.server.withdraw(id.to_bits());
+        engine.set_asking(self.server.has_prompt());
+    }
+}
+
+fn question(request: &Request) -> Question {
+    let address = request.translated.unwrap_or(request.destination).addr;
+    Question {
+        id: request.id.to_bits(),
+        protocol: request.protocol,
+        name: request.name.as_ref().map(ToString::to_string),
+        address: request.name.is_none().then(|| address.into()),
+        port: if request.protocol == Protocol::Icmp {
+            0
+        } else {
+            request.port.0
+        },
     }
 }
 
 struct Served<'a> {
     engine: &'a mut Engine,
     facts: &'a mut Facts,
+    flow_log: Option<&'a Recorder>,
     rules_changed: bool,
 }
 
@@ -128,10 +177,8 @@ impl Served<'_> {
 
 impl Instance for Served<'_> {
     fn capabilities(&self, direction: Direction) -> Option<Capabilities> {
-        let Facts {
-            mode, capabilities, ..
-        } = *self.facts;
-        (direction == Direction::Inbound || mode == Mode::Pasta).then_some(capabilities)
+        (direction == Direction::Inbound || self.facts.serves_namespace)
+            .then_some(self.facts.capabilities)
     }
 
     fn forwards(&self, direction: Direction) -> &[Forward] {
@@ -154,6 +201,41 @@ impl Instance for Served<'_> {
             &self.facts.templates,
             &self.engine.config(),
         )
+    }
+
+    fn runtime(&self) -> Runtime {
+        let attached = self.engine.is_link_attached();
+        Runtime {
+            link: Some(LinkStatus { attached }),
+            sandbox: Some(self.facts.sandbox.to_string()),
+            resolvers: self
+                .engine
+                .resolvers()
+                .iter()
+                .map(ToString::to_string)
+                .collect(),
+        }
+    }
+
+    fn quotas(&self) -> Vec<Quota> {
+        let quotas = self.engine.quotas().map(|quota| Quota {
+            rule: quota.rule.to_string(),
+            bytes_left: quota.left,
+        });
+        quotas.collect()
+    }
+
+    fn questions(&self) -> Vec<Question> {
+        self.engine.questions().map(question).collect()
+    }
+
+    fn answer(&mut self, Answer { id, answer }: Answer) -> bool {
+        let answer = match answer {
+            Choice::Allow => passt_engine::Answer::Allow,
+            Choice::Once => passt_engine::Answer::Once,
+            Choice::Deny => passt_engine::Answer::Deny,
+        };
+        self.engine.answer(RequestId::from_bits(id), answer)
     }
 
     fn policy(&self) -> &Policy {
@@ -180,7 +262,18 @@ impl Instance for Served<'_> {
         self.facts.budget.for_new_rules(self.policy().memory())
     }
 
-    fn set_policy(&mut self, policy: Policy) -> Result<(), String> {
+    fn set_policy(&mut self, rules: NewRules) -> Result<(), String> {
+        let NewRules {
+            policy,
+            edit,
+            proxy_hosts,
+        } = rules;
+        let known = &self.facts.service_sockets;
+        if let Some(path) = policy.service_sockets().find(|path| !known.contains(*path)) {
+            let remedy =
+                "only sockets that a rule led to at the start can be reached; restart with it";
+            return Err(format!("to unix:{}: {remedy}", path.display()));
+        }
         let [old, new] =
             [self.policy(), &policy].map(|rules| BTreeSet::from_iter(rules.allowed_sockets()));
         if let Some(path) = old.symmetric_difference(&new).next() {
@@ -194,6 +287,12 @@ impl Instance for Served<'_> {
             .map_err(|error| error.to_string())?;
         info!("pesto set {} outbound rules", policy.len());
         self.facts.is_fenced = true;
+        if let Some(log) = self.flow_log {
+            log.record_rules(policy.len(), edit.as_ref());
+        }
+        for (name, addresses) in proxy_hosts.iter() {
+            self.engine.set_proxy_host(name, addresses);
+        }
         self.engine.set_policy(policy);
         // The old rules may lie below the new ones in the heap.
         passt_sandbox::trim_heap();

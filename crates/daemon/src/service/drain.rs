@@ -7,7 +7,7 @@ use tracing::{debug, error};
 
 use super::exit::{Delivery, Exit};
 use super::signals::{INTERRUPTING, QUITTING};
-use super::{Recorder, Signals};
+use super::{Observers, Signals};
 use crate::error::{Context, Result};
 
 /// A signal this soon is a copy of the one that ended the run: `timeout` signals its child, and
@@ -18,20 +18,12 @@ const DUPLICATE_SIGNAL_TIME: Duration = Duration::from_millis(100);
 pub(super) struct Draining {
     pub(super) engine: Engine,
     pub(super) signals: Signals,
-    pub(super) flow_log: Option<Recorder>,
+    pub(super) observers: Observers,
 }
 
 impl Draining {
-    pub(super) fn run(mut self, exit: Exit) -> Result<Delivery> {
-        let delivery = self.deliver(exit);
-        if let Some(log) = self.flow_log {
-            log.finish(self.engine);
-        }
-        delivery
-    }
-
     /// Turns the engine until it is done, or until a signal says not to wait.
-    fn deliver(&mut self, exit: Exit) -> Result<Delivery> {
+    pub(super) fn deliver(&mut self, exit: Exit) -> Result<Delivery> {
         let start = Instant::now();
         match exit {
             // The guest's programs have ended, but its kernel may have more to send.
@@ -45,10 +37,7 @@ impl Draining {
                 match event {
                     Event::Drained { lost, .. } => return Ok(report_loss(lost)),
                     Event::Ready { .. } => is_signalled |= self.take_signals(),
-                    other => self
-                        .flow_log
-                        .iter_mut()
-                        .for_each(|log| log.record(&other, &self.engine)),
+                    other => self.observers.observe(&other, &self.engine),
                 }
             }
             if is_signalled && start.elapsed() > DUPLICATE_SIGNAL_TIME {

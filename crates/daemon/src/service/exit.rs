@@ -20,7 +20,7 @@ pub(super) enum Exit {
 }
 
 /// Whether peers got all that the guest was told has arrived.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Delivery {
     Complete,
     Incomplete,
@@ -36,7 +36,8 @@ impl Exit {
         }
     }
 
-    pub(super) fn status(self, delivery: Delivery) -> ExitCode {
+    /// With `has_failed`, a status that would be 0 is 1.
+    pub(super) fn status(self, has_failed: bool) -> ExitCode {
         let status = match self {
             Self::Signal(signal) if !QUITTING.contains(&signal) => KILLED + signal as i32,
             Self::CommandEnded(status) => {
@@ -44,8 +45,8 @@ impl Exit {
             }
             _ => 0,
         };
-        match (status, delivery) {
-            (0, Delivery::Incomplete) => ExitCode::FAILURE,
+        match (status, has_failed) {
+            (0, true) => ExitCode::FAILURE,
             _ => ExitCode::from(status as u8),
         }
     }

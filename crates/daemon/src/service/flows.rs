@@ -2,7 +2,7 @@
 
 use std::io;
 
-use passt_control::{Flow, FlowEvent, FlowLog, FlowRecord, LogFile};
+use passt_control::{Flow, FlowEvent, FlowLog, FlowRecord, LogFile, RuleEdit};
 use passt_engine::{CloseReason, Counter, Engine, Event, FlowStatus, Request};
 use passt_rules::Direction;
 use tracing::error;
@@ -36,6 +36,7 @@ impl Recorder {
             Event::Opened(flow) => flow_record(FlowEvent::Open, flow),
             Event::Closed(flow, reason) => close_record(flow, *reason),
             Event::Denied(request) => request_record(FlowEvent::Deny, request, "denied"),
+            Event::Audited(request) => request_record(FlowEvent::Audit, request, "audited"),
             Event::Lookup(request) => request_record(FlowEvent::Lookup, request, "unanswered"),
             _ => return,
         });
@@ -43,6 +44,11 @@ impl Recorder {
         if self.events_since_count == EVENTS_PER_COUNT {
             self.count_dropped(engine);
         }
+    }
+
+    /// See [`FlowLog::record_rules`].
+    pub(super) fn record_rules(&self, total: usize, edit: Option<&RuleEdit>) {
+        self.log.record_rules(total, edit);
     }
 
     fn count_dropped(&mut self, engine: &Engine) {
@@ -96,6 +102,8 @@ fn close_record(flow: &FlowStatus, reason: CloseReason) -> FlowRecord {
 fn request_record(event: FlowEvent, request: &Request, state: &str) -> FlowRecord {
     let mut record = FlowRecord::new(event, describe_request(request, state));
     record.rule = request.rule.as_ref().map(ToString::to_string);
+    let reason = request.reason.filter(|_| event != FlowEvent::Lookup);
+    record.reason = reason.map(|reason| reason.code().into());
     record
 }
 

@@ -9,6 +9,7 @@ use std::time::Duration;
 use nix::fcntl::{FcntlArg, OFlag, fcntl};
 use passt_control::{Repair, RepairMode};
 use passt_engine::{Engine, MAX_STATE, TcpRepair};
+use passt_rules::Protocol;
 use passt_tap::{Interest, LinkEvent, Watcher};
 use tracing::{error, info};
 
@@ -102,6 +103,8 @@ impl Drop for Transfer {
 pub(crate) struct Migration {
     helper: Helper,
     linger: bool,
+    /// There were connections when the state was last saved.
+    has_saved_connections: bool,
     max_state: usize,
     transfer: Option<Transfer>,
     /// A state is loaded, and its guest has yet to run.
@@ -120,9 +123,15 @@ impl Migration {
             max_state: affordable.min(MAX_STATE),
             helper: Helper(repair.map(Repair::new)),
             linger: !(description.vm.migrate_no_linger || description.vm.migrate_exit),
+            has_saved_connections: false,
             transfer: None,
             arriving: false,
         }
+    }
+
+    /// Whether the last saved state has left sockets here, open and silent.
+    pub(super) const fn has_lingering_sockets(&self) -> bool {
+        self.linger && self.has_saved_connections
     }
 
     pub(super) fn on_link(&mut self, event: LinkEvent, engine: &mut Engine) {
@@ -130,6 +139,9 @@ impl Migration {
         let was_under_way = self.transfer.take().is_some();
         match event {
             LinkEvent::SaveState(pipe) => {
+                self.has_saved_connections = engine
+                    .flows(None)
+                    .any(|flow| flow.protocol == Protocol::Tcp);
                 let state = engine.save_state(&mut self.helper, self.linger);
                 self.begin(pipe, Some(state), engine);
             }

@@ -1,20 +1,23 @@
 //! The main loop: a turn of the engine, then whatever else is ready or due.
 
 mod control;
+mod denials;
 mod drain;
 mod exit;
 mod flows;
 mod memory;
 mod migration;
 mod namespace;
+mod observers;
 mod scans;
 mod signals;
 mod stats;
+mod unix_ports;
 
 use std::iter;
 use std::os::fd::AsFd;
 use std::process::{ExitCode, ExitStatus};
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use passt_engine::{Engine, Event};
 use passt_sandbox::Pid;
@@ -22,19 +25,27 @@ use passt_tap::{Interest, LinkEvent};
 use tracing::{debug, warn};
 
 pub(crate) use self::control::{Control, Facts};
+pub(crate) use self::denials::Denials;
 use self::drain::Draining;
-use self::exit::Exit;
+use self::exit::{Delivery, Exit};
 pub(crate) use self::flows::Recorder;
 pub(crate) use self::memory::Trimmer;
 pub(crate) use self::migration::Migration;
 pub(crate) use self::namespace::NamespaceWatch;
+pub(crate) use self::observers::Observers;
 pub(crate) use self::scans::Scans;
 pub(crate) use self::signals::Signals;
 pub(crate) use self::stats::Stats;
+pub(crate) use self::unix_ports::UnixPorts;
 use crate::Description;
 use crate::command::Command;
 use crate::error::{Context, Result};
 use crate::helpers::{FollowerEnd, FollowerProcess};
+use crate::log::Log;
+use crate::supervisor::Supervisor;
+
+/// How long `--one-off` keeps migrated connections silent, for the network to find the target.
+const ONE_OFF_LINGER: Duration = Duration::from_secs(3);
 
 /// Something besides traffic that needs attention. Its number is its descriptor's token.
 #[derive(Clone, Copy)]
@@ -46,10 +57,13 @@ enum Duty {
     Stats,
     Migration,
     Memory,
+    UnixPorts,
+    Learning,
+    Exit,
 }
 
 impl Duty {
-    const ALL: [Self; 7] = [
+    const ALL: [Self; 10] = [
         Self::Signals,
         Self::Namespace,
         Self::Scans,
@@ -57,6 +71,9 @@ impl Duty {
         Self::Stats,
         Self::Migration,
         Self::Memory,
+        Self::UnixPorts,
+        Self::Learning,
+        Self::Exit,
     ];
 }
 
@@ -72,7 +89,9 @@ pub(crate) struct Service<'a> {
     pub(crate) control: Option<Control>,
     pub(crate) stats: Option<Stats>,
     pub(crate) migration: Migration,
-    pub(crate) flow_log: Option<Recorder>,
+    pub(crate) unix_ports: UnixPorts,
+    pub(crate) observers: Observers,
+    pub(crate) exit_at: Option<Instant>,
     pub(crate) trimmer: Trimmer,
 }
 
@@ -98,11 +117,16 @@ impl Service<'_> {
     }
 
     /// Serves until it is time to exit, and returns the status to exit with.
-    pub(crate) fn run(mut self) -> Result<ExitCode> {
+    pub(crate) fn run(mut self, supervisor: &Supervisor, log: &Log) -> Result<ExitCode> {
+        let fails_on_deny = self.description.fail_on_deny;
         let exit = self.serve_all()?;
         exit.log();
-        let delivery = self.into_draining().run(exit)?;
-        Ok(exit.status(delivery))
+        supervisor.stopping();
+        let mut draining = self.into_draining();
+        let delivery = draining.deliver(exit);
+        log.reclaim_stderr();
+        let has_failed = draining.observers.finish(draining.engine, fails_on_deny);
+        Ok(exit.status(delivery? == Delivery::Incomplete || has_failed))
     }
 
     /// Closes all else.
@@ -110,7 +134,7 @@ impl Service<'_> {
         Draining {
             engine: self.engine,
             signals: self.signals,
-            flow_log: self.flow_log,
+            observers: self.observers,
         }
     }
 
@@ -144,10 +168,20 @@ impl Service<'_> {
                         .for_each(|command| command.follow(&conf));
                     None
                 }
-                other => {
-                    self.flow_log
+                Event::Asked(request) => {
+                    self.control
                         .iter_mut()
-                        .for_each(|log| log.record(&other, &self.engine));
+                        .for_each(|control| control.ask(&request, &mut self.engine));
+                    None
+                }
+                Event::Withdrawn(id) => {
+                    self.control
+                        .iter_mut()
+                        .for_each(|control| control.withdraw(id, &mut self.engine));
+                    None
+                }
+                other => {
+                    self.observers.observe(&other, &self.engine);
                     None
                 }
             };
@@ -166,12 +200,12 @@ impl Service<'_> {
         debug!("the link reports {event:?}");
         let is_gone = matches!(event, LinkEvent::Disconnected);
         self.migration.on_link(event, &mut self.engine);
-        // A migration's source stays, so that late packets meet no reset.
-        let quits = match self.engine.has_saved_state() {
-            true => self.description.vm.migrate_exit,
-            false => self.description.vm.one_off,
-        };
-        (is_gone && quits).then_some(Exit::VmmGone)
+        let vm = &self.description.vm;
+        let quits = vm.one_off || (vm.migrate_exit && self.engine.has_saved_state());
+        // While sockets linger, the peers' late packets meet no reset.
+        let lingers = self.engine.has_saved_state() && self.migration.has_lingering_sockets();
+        self.exit_at = (is_gone && quits && lingers).then(|| Instant::now() + ONE_OFF_LINGER);
+        (is_gone && quits && !lingers).then_some(Exit::VmmGone)
     }
 
     fn take_signals(&mut self) -> Option<Exit> {
@@ -222,6 +256,9 @@ impl Service<'_> {
             Duty::Scans => self.scans.as_ref()?.deadline(),
             Duty::Control => self.control.as_ref()?.deadline(),
             Duty::Memory => self.trimmer.deadline(),
+            Duty::UnixPorts => self.unix_ports.deadline(),
+            Duty::Learning => self.observers.learner.as_ref()?.deadline(),
+            Duty::Exit => self.exit_at,
             Duty::Stats => self.stats.as_ref().map(Stats::deadline),
         }
     }
@@ -240,13 +277,19 @@ impl Service<'_> {
             }
             Duty::Scans => self.scans.as_mut()?.serve(engine, now),
             Duty::Control => {
-                let rules_changed = self.control.as_mut()?.serve(engine, now);
+                let rules_changed =
+                    self.control
+                        .as_mut()?
+                        .serve(engine, self.observers.flow_log.as_ref(), now);
                 if rules_changed {
                     self.scans.as_mut()?.restart(engine, now);
                 }
             }
             Duty::Migration => self.migration.serve(engine),
             Duty::Memory => self.trimmer.serve(engine),
+            Duty::UnixPorts => self.unix_ports.serve(engine, now),
+            Duty::Learning => self.observers.learner.as_mut()?.serve(),
+            Duty::Exit => return Some(Exit::VmmGone),
             Duty::Stats => self.stats.as_mut()?.serve(engine, now),
         }
         None

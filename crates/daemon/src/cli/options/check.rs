@@ -3,6 +3,7 @@
 use std::ffi::OsString;
 
 use passt_inany::Prefix;
+use passt_rules::Direction;
 
 use super::{Mode, Options};
 use crate::error::{Context, Result, ensure};
@@ -46,7 +47,11 @@ impl Options {
         self.process.foreground |= self.spawns();
         self.guest.no_ndp |= self.traffic.no_icmp;
         let has_tap = self.vm.fd.is_none() && !self.container.splice_only;
-        self.container.configure |= self.spawns() && has_tap && self.is_fenced();
+        let wants_network = self.is_fenced() || self.container.keep_id;
+        self.container.configure |=
+            self.spawns() && self.serves_namespace() && has_tap && wants_network;
+        self.dns.advertise_servers |= self.container.vm_tap.is_some();
+        self.dns.advertise_search |= self.container.vm_tap.is_some();
         self.guest.no_ra |= self.container.configure;
         self.traffic.no_map_gateway |= self.traffic.isolate;
         self.traffic.host_lo_to_ns_lo |= self.container.splice_only;
@@ -64,7 +69,30 @@ impl Options {
         } = self;
         let no_copy = container.no_copy_addresses || container.no_copy_routes;
         let migrates = vm.repair_socket.is_some() || vm.migrate_exit || vm.migrate_no_linger;
+        let has_own_user = self.spawns() && container.userns.is_none() && !container.netns_only;
+        let is_for_namespace = container.configure
+            || container.tap_name.is_some()
+            || container.tap_mac.is_some()
+            || traffic.host_lo_to_ns_lo
+            || vm.fd.is_some()
+            || (traffic.ports.iter()).any(|spec| spec.direction == Direction::Outbound);
         let conflicts = [
+            (
+                (container.keep_id || container.vm_tap.is_some()) && !has_own_user,
+                "--keep-id and --vm-tap are for a command in new namespaces: give no PID, --netns, --userns or --netns-only",
+            ),
+            (
+                container.vm_tap.is_some() && is_for_namespace,
+                "with --vm-tap the guest is a VM, which configures itself: leave out --config-net, -I, --ns-mac-addr, -T, -U, --host-lo-to-ns-lo, --splice-only and --fd",
+            ),
+            (
+                traffic.fail_on_deny && !self.process.foreground,
+                "--fail-on-deny sets the exit status, so it needs a command or --foreground",
+            ),
+            (
+                self.process.ready_fd.is_some() && self.process.ready_fd == vm.fd,
+                "--ready-fd and --fd name the same descriptor: give each its own",
+            ),
             (
                 self.guest.netmask.is_some() && self.families.v4.has_length,
                 "--netmask cannot be given with --address ADDR/LEN: choose one",

@@ -9,10 +9,13 @@ mod values;
 mod warnings;
 
 use std::ffi::OsString;
-use std::path::Path;
+use std::num::NonZeroU64;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
 
-use crate::{Container, Logging, Mode, PortSpec, Process, Vm};
+use crate::{Container, Logging, Mode, PortSpec, Process, UnixPort, Vm};
 use passt_inany::{Addr, Family, PerFamily, Prefix};
+use passt_rules::Pattern;
 use passt_tap::Mac;
 
 use crate::cli::fence::ProxyOptions;
@@ -84,6 +87,14 @@ pub(crate) struct Traffic {
     pub(crate) threads: usize,
     pub(crate) rules: Vec<RuleSource>,
     pub(crate) isolate: bool,
+    pub(crate) unix_ports: Vec<UnixPort>,
+    pub(crate) allow_from: Vec<Pattern>,
+    pub(crate) audit: bool,
+    pub(crate) learn: Option<PathBuf>,
+    pub(crate) fail_on_deny: bool,
+    pub(crate) ask_timeout: Option<Duration>,
+    pub(crate) max_rate: Option<NonZeroU64>,
+    pub(crate) max_flows: Option<usize>,
 }
 
 /// Options that are given once for each IP version.
@@ -107,9 +118,17 @@ impl Options {
         self.mode == Mode::Pasta && !self.container.exists()
     }
 
-    /// Whether there is a rule, a proxy or `--isolate`.
+    /// Whether the guest is pasta's namespace itself, rather than a VM.
+    pub(crate) fn serves_namespace(&self) -> bool {
+        self.mode == Mode::Pasta && self.container.vm_tap.is_none()
+    }
+
+    /// Whether there is a rule, a proxy, `--isolate` or `--learn`.
     pub(crate) fn is_fenced(&self) -> bool {
-        !self.traffic.rules.is_empty() || self.traffic.isolate || self.proxy.url.is_some()
+        !self.traffic.rules.is_empty()
+            || self.traffic.isolate
+            || self.traffic.learn.is_some()
+            || self.proxy.url.is_some()
     }
 
     /// Whether `-4` or `-6` leaves `family` on.

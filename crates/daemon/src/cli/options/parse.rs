@@ -24,6 +24,7 @@ const VERSION: &str = concat!(
 const GRAMMAR: &str = "\
 SPEC is \"none\", or [[ADDR][%INTERFACE]/]ITEM,... where an ITEM is
   PORT[-PORT][:[ADDR/]PORT[-PORT]]  these ports, and where in the guest they lead
+  0:PORT                            a free port, which the summary and pesto --status show
   ~PORT[-PORT]                      except these
   all                               every port outside the host's ephemeral range
   auto                              pasta only: ports that have a listener; its default, unless
@@ -36,7 +37,10 @@ brackets before a port), \"internet\", \"host\", \"lan\", \"any\", or names:
   .example.org                      both
   db-*.example.org                  any characters within that label
 dns:NAME and dns:any are about lookups alone, and unix:PATH opens a Unix socket to pasta's command.
-@FILE has a RULE on each line, or is a hosts file.
+@FILE has a RULE on each line, or is a hosts file. In quotes, an allowed RULE may end in
+  via URL                           its connections take this proxy
+  to ADDR:PORT, or to unix:PATH     they lead to this service of the host
+  upload SIZE                       all of them together may send this much, such as 10M
 ";
 
 const PASST_EXAMPLES: &str = "\
@@ -50,11 +54,20 @@ Examples:
   pasta --config-net                            a shell with a network of its own
   pasta --config-net -t 8080:80 -- nginx        a server, on the host's port 8080
   pasta --allow example.org -- ./untrusted      a program that reaches only that site
+  pasta --learn rules -- make                   find out what a build needs, for --rules
   pasta --isolate -- ./untrusted                a program that reaches only the internet
   pasta --config-net 4242                       connect the namespaces of process 4242";
 
 /// Abbreviations that a release accepted, and that a later option would have made ambiguous.
-const ABBREVIATIONS: [(&str, &str); 2] = [("ru", "runas"), ("pr", "print-capabilities")];
+const ABBREVIATIONS: [(&str, &str); 7] = [
+    ("al", "allow"),
+    ("all", "allow"),
+    ("allo", "allow"),
+    ("no-p", "no-proxy"),
+    ("re", "repair-path"),
+    ("ru", "runas"),
+    ("pr", "print-capabilities"),
+];
 
 /// What a command line asks for.
 pub(crate) enum Request {

@@ -1,6 +1,7 @@
 //! Every option: its spelling, its help and its effect.
 
 use std::path::PathBuf;
+use std::time::Duration;
 
 use passt_control::RuleSource;
 use passt_inany::Family;
@@ -106,7 +107,7 @@ pub(super) const GROUPS: &[(&str, &[Definition])] = &[
 const VM: &[Definition] = &[
     path("-s --socket --socket-path PATH", "Where the VMM connects [default: the first free /tmp/passt_N.socket]",
         |o, path| { o.vm.socket = Some(path); o.vm.fd = None }).passt(),
-    text("-F --fd N", "Use this connected socket instead; implies --one-off",
+    text("-F --fd N", "Use this listening or connected socket instead; the latter implies --one-off",
         |o, text| store(&mut o.vm.fd, number(text, 0..=i32::MAX))).scope(Scope::Mainly(Mode::Passt)),
     flag("-1 --one-off", "Quit when the VMM disconnects",
         |o| o.vm.one_off = true).passt(),
@@ -145,6 +146,12 @@ const NAMESPACE: &[Definition] = &[
         |o| { o.container.userns = None; o.container.netns_only = true }).pasta(),
     flag("--no-netns-quit", "Stay when the namespace's file or process is gone",
         |o| o.container.no_netns_quit = true).pasta(),
+    flag("--keep-id", "Run the command as your own user, not as root; implies --config-net",
+        |o| o.container.keep_id = true).pasta(),
+    flag("--no-pidns", "Leave the command among the host's processes",
+        |o| o.container.no_pidns = true).pasta(),
+    text("--vm-tap NAME", "The command is a VMM that opens this tap, and its VM is the guest",
+        |o, text| store(&mut o.container.vm_tap, interface(text))).pasta(),
 ];
 
 #[rustfmt::skip]
@@ -199,6 +206,10 @@ const FORWARDING: &[Definition] = &[
         |o, text| o.add_ports(Outbound, Tcp, text)).pasta(),
     text("-U --udp-ns SPEC", "The same for UDP",
         |o, text| o.add_ports(Outbound, Udp, text)).pasta(),
+    text("--unix-port PATH:PORT", "Lead this Unix socket of the host to a TCP port of the guest; repeatable",
+        Options::add_unix_port),
+    text("--allow-from RULE", "Only these clients reach the ports of -t and -u; repeatable",
+        Options::add_clients),
     flag("--freebind", "Let -t and -u name addresses that the host does not have yet",
         |o| o.traffic.freebind = true),
     flag("--host-lo-to-ns-lo", "Let the host's loopback reach services on the namespace's loopback",
@@ -223,8 +234,22 @@ const OUTBOUND: &[Definition] = &[
         |o, text| o.add_rule(Action::Allow, text)),
     text("--deny RULE|@FILE", "Refuse these; the first rule that matches decides",
         |o, text| o.add_rule(Action::Deny, text)),
-    path("--rules FILE", "Read such rules, as lines of \"allow RULE\" and \"deny RULE\"",
+    text("--ask RULE|@FILE", "Hold these until pesto --prompt has asked you; needs --conf-path",
+        |o, text| o.add_rule(Action::Ask, text)),
+    text("--ask-timeout SECONDS", "Deny what has had no answer for this long [default: 60]",
+        |o, text| store(&mut o.traffic.ask_timeout, number(text, 1..=3600).map(Duration::from_secs))),
+    path("--rules FILE", "Read such rules, as lines of \"allow RULE\", \"deny RULE\" and \"ask RULE\"",
         |o, path| o.traffic.rules.push(RuleSource::File(Format::Rules, path))),
+    flag("--audit", "Stop nothing, and only report what the rules would deny",
+        |o| o.traffic.audit = true),
+    path("--learn FILE", "Stop nothing, and add the rules that allow this run to FILE, for --rules",
+        |o, path| o.traffic.learn = Some(path)),
+    flag("--fail-on-deny", "Exit with status 1 instead of 0 if anything was denied",
+        |o| o.traffic.fail_on_deny = true),
+    text("--max-rate BYTES", "Limit each direction to this many bytes a second, such as 10M",
+        |o, text| store(&mut o.traffic.max_rate, values::rate(text))),
+    text("--max-flows N", "Refuse flows beyond this many at once [default: 131072]",
+        |o, text| store(&mut o.traffic.max_flows, values::max_flows(text))),
     text("--proxy URL", "Send all TCP but the host's through socks5://, socks5h:// or http://HOST:PORT",
         |o, text| store(&mut o.proxy.url, Ok(text.into()))),
     path("--proxy-auth FILE", "The proxy's credentials, as one line USER:PASSWORD",
@@ -264,6 +289,10 @@ const PROCESS: &[Definition] = &[
         |o| o.process.foreground = true),
     path("-P --pid FILE", "Write the PID here when ready",
         |o, path| o.process.pid_file = Some(path)),
+    text("--ready-fd N", "Write a line to this descriptor, and close it, when ready",
+        |o, text| store(&mut o.process.ready_fd, number(text, 0..=i32::MAX))),
+    text("--sandbox namespaces|landlock", "The weakest sandbox to start in; pasta always has namespaces [default: landlock]",
+        Options::set_sandbox),
     text("--runas USER[:GROUP]", "Become this user, by name or number [default for root: nobody]",
         |o, text| store(&mut o.process.run_as, Ok(text.parse()?))),
     flag("--chroot-fallback", "Use chroot where pivot_root is impossible",

@@ -2,16 +2,18 @@
 
 use std::fmt::Display;
 use std::net::Ipv4Addr;
+use std::num::NonZeroU64;
 use std::ops::RangeInclusive;
 use std::path::{Path, PathBuf};
 use std::str::FromStr;
 
+use passt_engine::Config;
 use passt_host::ResolvConf;
-use passt_inany::{Addr, Family, Prefix};
-use passt_rules::{Action, Direction, Protocol};
+use passt_inany::{Addr, Family, Port, Prefix};
+use passt_rules::{Action, Direction, Pattern, Protocol};
 use passt_tap::Mac;
 
-use super::{FamilyOptions, Options, PortSpec};
+use super::{FamilyOptions, Options, PortSpec, UnixPort};
 use crate::error::{Result, ensure};
 use passt_control::RuleSource;
 
@@ -48,6 +50,14 @@ pub(super) fn mtu(text: &str) -> Result<u16> {
 
 pub(super) fn log_size(text: &str) -> Result<u64> {
     number(text, LOG_SIZES)
+}
+
+pub(super) fn rate(text: &str) -> Result<NonZeroU64> {
+    Ok(passt_rules::parse_size(text)?.try_into()?)
+}
+
+pub(super) fn max_flows(text: &str) -> Result<usize> {
+    number(text, 1..=Config::default().max_flows)
 }
 
 pub(super) fn netmask(text: &str) -> Result<u8> {
@@ -198,6 +208,31 @@ impl Options {
         self.traffic
             .ports
             .push(PortSpec::new(direction, protocol, text));
+        Ok(())
+    }
+
+    pub(super) fn add_unix_port(&mut self, text: &str) -> Result {
+        let parts = text.rsplit_once(':').filter(|(path, _)| !path.is_empty());
+        let (path, port) =
+            parts.ok_or("expected a path and the guest's port, such as web.socket:80")?;
+        let (path, port) = (path.into(), Port(number(port, 1..=u16::MAX)?));
+        self.traffic.unix_ports.push(UnixPort { path, port });
+        Ok(())
+    }
+
+    pub(super) fn add_clients(&mut self, text: &str) -> Result {
+        let pattern: Pattern = text.parse()?;
+        pattern.check_for_clients()?;
+        self.traffic.allow_from.push(pattern);
+        Ok(())
+    }
+
+    pub(super) fn set_sandbox(&mut self, text: &str) -> Result {
+        self.process.needs_namespaces = match &*text.to_ascii_lowercase() {
+            "namespaces" => true,
+            "landlock" => false,
+            _ => return Err("expected namespaces or landlock".into()),
+        };
         Ok(())
     }
 

@@ -28,6 +28,7 @@ impl Options {
         let Self { container, guest, log, .. } = self;
         let has_no_tap = container.splice_only || self.vm.fd.is_some();
         let has_offloads = self.vm.vhost_user || (self.mode == Mode::Pasta && !has_no_tap);
+        let has_control = self.process.control_socket.is_some();
         let has_no_address = self.families.v4.address.is_none();
         let has_dhcp = (self.wants(Family::V4) && !guest.no_dhcp) || (self.wants(Family::V6) && !guest.no_dhcpv6);
         let has_search = self.dns.search.as_ref().is_some_and(|list| !list.is_empty());
@@ -41,6 +42,10 @@ impl Options {
             (guest.our_mac.is_some() && container.splice_only, "--mac-addr", NO_LINK),
             (guest.mtu.is_some() && container.splice_only, "--mtu", NO_LINK),
             (container.no_netns_quit && self.spawns(), "--no-netns-quit", "with a command, which pasta ends with"),
+            (container.no_pidns && !self.spawns(), "--no-pidns", "without a command"),
+            (self.traffic.audit && !self.is_fenced() && !has_control, "--audit", "without rules"),
+            (self.traffic.fail_on_deny && !self.is_fenced() && !has_control, "--fail-on-deny", "without rules"),
+            (self.traffic.ask_timeout.is_some() && !has_control, "--ask-timeout", "without --conf-path"),
             (log.file_limit.is_some() && log.file.is_none(), "--log-size", "without --log-file"),
             (log.flows_limit.is_some() && log.flows.is_none(), "--flow-log-size", "without --flow-log"),
             (self.traffic.no_offloads && !has_offloads, "--no-offloads", "without a tap or vhost-user, which alone have offloads"),

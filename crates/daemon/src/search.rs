@@ -1,0 +1,20 @@
+//! The search domains, which a guest's resolver appends to the names that programs ask for.
+
+/// Each in lower case, after a dot.
+#[derive(Clone)]
+pub(crate) struct SearchList(Vec<String>);
+
+impl SearchList {
+    pub(crate) fn new(domains: &[String]) -> Self {
+        let suffix =
+            |domain: &String| format!(".{}", domain.trim_matches('.').to_ascii_lowercase());
+        Self(domains.iter().map(suffix).collect())
+    }
+
+    /// What a program may have asked for, if the resolver then looked up `name`. A single label
+    /// is left out: it is meant with the domain.
+    pub(crate) fn originals<'a>(&self, name: &'a str) -> impl Iterator<Item = &'a str> {
+        let shorter = self.0.iter().filter_map(|suffix| name.strip_suffix(suffix));
+        shorter.filter(|original| original.contains('.'))
+    }
+}
