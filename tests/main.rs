@@ -11,4 +11,6 @@ mod links;
 mod migration;
 mod peers;
 mod process;
+mod steering;
+mod supervision;
 mod tcp;
