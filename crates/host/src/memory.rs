@@ -12,7 +12,10 @@ pub fn memory_limit() -> Option<u64> {
     let groups = fs::read_to_string("/proc/self/cgroup").unwrap_or_default();
     let own = getrlimit(Resource::RLIMIT_DATA).map(|(soft, _)| soft);
     let own = own.ok().filter(|soft| *soft != RLIM_INFINITY);
-    #[allow(clippy::useless_conversion, reason = "limits have 32 bits on some machines")]
+    #[allow(
+        clippy::useless_conversion,
+        reason = "limits have 32 bits on some machines"
+    )]
     let own = own.map(u64::from);
     groups.lines().filter_map(group_limit).chain(own).min()
 }

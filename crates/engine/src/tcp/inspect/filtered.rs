@@ -149,7 +149,7 @@ impl HostSocket for Filtered<'_> {
         let held = self
             .filter
             .as_ref()
-            .is_some_and(|filter| filter.holds_data());
+            .is_some_and(|filter| filter.has_deliverable_data());
         usize::from(held) + self.peer.unacknowledged()
     }
 

@@ -187,6 +187,11 @@ impl Filter {
         }
     }
 
+    /// Whether such bytes are worth waiting for once the guest has gone.
+    fn has_deliverable_data(&self) -> bool {
+        self.holds_data() && !matches!(&self.kind, Kind::Names(names) if names.awaits_rest())
+    }
+
     /// Whether the connection is denied, and the guest is being told why.
     pub(super) fn is_refusing(&self) -> bool {
         matches!(self.kind, Kind::Refusal(_))

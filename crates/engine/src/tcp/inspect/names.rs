@@ -228,6 +228,10 @@ impl NameFilter {
         ) || self.inspector.deadline().is_some()
     }
 
+    pub(super) fn awaits_rest(&self) -> bool {
+        self.inspector.awaits_rest()
+    }
+
     pub(super) fn is_optional(&self) -> bool {
         !self.is_required && !self.holds_data()
     }

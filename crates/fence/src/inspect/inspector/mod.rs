@@ -268,6 +268,12 @@ impl Inspector {
         Some(self.held_since? + timeout)
     }
 
+    /// Whether it holds only the start of a message, which never goes on unless the guest sends the rest.
+    pub fn awaits_rest(&self) -> bool {
+        let must_hold = matches!(&self.state, State::Message(reader) if self.must_hold(reader));
+        must_hold && self.output.is_empty() && !self.may_open_tunnel()
+    }
+
     /// Sends on or refuses what has been held for too long.
     pub fn on_timer(&mut self, now: Instant) {
         if self.deadline().is_none_or(|deadline| now < deadline) {
