@@ -403,3 +403,19 @@ fn automatic_forwards_keep_to_their_range_and_retry_a_busy_port() {
         chat(&(near, accept(&servers[0])));
     });
 }
+
+#[test]
+#[ignore = "needs root, for a lab"]
+fn a_vm_that_has_given_up_ipv6_still_answers_localhost() {
+    lab(|| {
+        let guest = Guest::start(Link::Stream, "-t 2222:22 -t 8080:80");
+        for far in FAR {
+            chat(&guest.pair(REMOTE, (far, 7000)));
+        }
+        guest.sysctl("net.ipv6.conf.eth0.disable_ipv6", "1");
+        for loopback in ["127.0.0.1", "::1"] {
+            assert_reset(&HOST.connect((loopback, 2222)).unwrap());
+            chat(&HOST.pair_via((loopback, 8080), &guest, (HOST4, 80)));
+        }
+    });
+}

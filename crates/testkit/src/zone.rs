@@ -41,11 +41,13 @@ impl Zone {
     }
 }
 
-/// A query for the IPv4 addresses of a name, or with `" AAAA"` after it, the IPv6 ones.
+/// A query for a name's IPv4 addresses, or for the type after it: ` AAAA`, ` DS` or ` DNSKEY`.
 pub fn query(question: &str) -> Vec<u8> {
-    let (name, kind) = match question.strip_suffix(" AAAA") {
-        Some(name) => (name, TYPE::AAAA),
-        None => (question, TYPE::A),
+    let (name, kind) = match question.rsplit_once(' ') {
+        Some((name, "AAAA")) => (name, TYPE::AAAA),
+        Some((name, "DS")) => (name, TYPE::DS),
+        Some((name, "DNSKEY")) => (name, TYPE::DNSKEY),
+        _ => (question, TYPE::A),
     };
     let mut packet = Packet::new_query(fastrand::u16(..));
     packet.set_flags(PacketFlag::RECURSION_DESIRED);

@@ -114,6 +114,23 @@ fn ssh_carries_data_and_the_status() {
     lab(|| assert_works(SSH));
 }
 
+/// It refuses included files of another owner, and finds the user's name and keys by the user ID.
+#[test]
+#[ignore = "needs root, for a lab"]
+fn ssh_reads_the_same_settings_as_on_the_host() {
+    lab(|| {
+        sh("mkdir -p /etc/ssh/ssh_config.d; echo 'Port 2222' >/etc/ssh/ssh_config.d/lab.conf");
+        as_user("mkdir -m 700 .ssh; echo 'Compression yes' >.ssh/config").success();
+        let [outside, inside] = ["", &format!("pasta {RULES} --")]
+            .map(|prefix| as_user(&format!("{prefix} ssh -G example.org")).success());
+        assert_contains(
+            &outside,
+            &["user lab\n", "port 2222\n", "compression yes\n"],
+        );
+        assert_eq!(inside, outside);
+    });
+}
+
 #[test]
 #[ignore = "needs root, for a lab"]
 fn pip_downloads() {
@@ -174,6 +191,31 @@ fn unbound_in_the_guest_follows_an_allowed_alias() {
         };
         assert_eq!(get("files.example.org").success(), "hello\n");
         assert_ne!(get("edge.example.net").status, 0);
+    });
+}
+
+/// A resolver that validates needs the keys of every zone above a name.
+#[test]
+#[ignore = "needs root, for a lab"]
+fn the_chain_of_trust_of_an_allowed_name_is_looked_up() {
+    lab(|| {
+        let site = Site::serve();
+        let guest = Guest::pasta("--allow files.example.org");
+        assert_eq!(guest.ask(FAR4, "files.example.org"), FAR4.to_string());
+        let zones = [".", "org", "example.org", "net", "example.net"];
+        for zone in zones
+            .into_iter()
+            .chain(["secret.org", "secret.example.org"])
+        {
+            for kind in ["DS", "DNSKEY"] {
+                guest.ask(FAR4, &format!("{zone} {kind}"));
+                let is_asked = site
+                    .zone
+                    .queries()
+                    .contains(&format!("query[{kind}] {zone} from"));
+                assert_eq!(is_asked, zones.contains(&zone), "{zone} {kind}");
+            }
+        }
     });
 }
 

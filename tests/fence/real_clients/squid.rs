@@ -113,3 +113,21 @@ fn a_websocket_takes_a_tunnel() {
         });
     });
 }
+
+/// In the guest, both addresses stand for other machines.
+#[test]
+#[ignore = "needs root, for a lab"]
+fn inherited_from_the_gateway_or_the_hosts_loopback() {
+    lab(|| {
+        let (site, squid, port) = (Site::serve(), Squid::open(), Squid::PORT);
+        spawn(&format!(
+            "socat TCP-LISTEN:{port},bind=127.0.0.1,fork TCP:{FAR4}:{port}"
+        ));
+        eventually("the relay listens", || HOST.listens_on(port));
+        for server in [&GATEWAY4.to_string(), "127.0.0.1", "localhost"] {
+            let url = format!("http://{server}:{port}");
+            let options = format!("--proxy {url} --allow .example.org");
+            assert_served(&site, &squid, &inherited(&url), &options);
+        }
+    });
+}
