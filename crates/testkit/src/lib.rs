@@ -89,5 +89,5 @@ pub use shell::{
 };
 pub use site::Site;
 pub use transfer::*;
-pub use wait::{Attempt, Task, background, eventually, outlast, pace, pause, within};
+pub use wait::{Attempt, Task, background, eventually, outlast, pace, within};
 pub use wire::{Impairment, Wire};

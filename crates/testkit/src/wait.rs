@@ -62,16 +62,11 @@ pub fn within<A: Attempt>(
 
 /// Lets `milliseconds` pass, where time itself is under test: `_timer` names what must run out.
 pub fn outlast(_timer: &str, milliseconds: u64) {
-    pause(milliseconds);
+    thread::sleep(Duration::from_millis(milliseconds));
 }
 
 /// Slows a loop down, to make a slow reader or a trickle. Nothing is waited for.
 pub fn pace(milliseconds: u64) {
-    pause(milliseconds);
-}
-
-/// Lets `milliseconds` pass. Prefer a condition, or else [`outlast`] or [`pace`].
-pub fn pause(milliseconds: u64) {
     thread::sleep(Duration::from_millis(milliseconds));
 }
 

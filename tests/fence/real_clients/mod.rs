@@ -25,7 +25,7 @@ const CURL: Case = (
         done
     done
     curl -sL 'http://example.org/redirect?http://example.com/hello' || echo lookup $?
-    curl -s http://example.org/hello --next -s -H 'Host: example.com' http://example.org/hello || echo second request"#,
+    curl -s http://example.org/hello --next -sf -H 'Host: example.com' http://example.org/hello || echo second request"#,
     "hello\n1 200\nhello\n0 200\nhello\n2 200\n2\n2\n\
      hello\n1 200\nhello\n0 200\nhello\n2 200\n2\n2\n\
      lookup 6\nhello\nsecond request\n",
@@ -121,7 +121,7 @@ fn ssh_reads_the_same_settings_as_on_the_host() {
     lab(|| {
         sh("mkdir -p /etc/ssh/ssh_config.d; echo 'Port 2222' >/etc/ssh/ssh_config.d/lab.conf");
         as_user("mkdir -m 700 .ssh; echo 'Compression yes' >.ssh/config").success();
-        let [outside, inside] = ["", &format!("pasta {RULES} --")]
+        let [outside, inside] = ["", &format!("pasta --keep-id {RULES} --")]
             .map(|prefix| as_user(&format!("{prefix} ssh -G example.org")).success());
         assert_contains(
             &outside,
@@ -186,7 +186,7 @@ fn unbound_in_the_guest_follows_an_allowed_alias() {
 
         let get = |name| {
             guest.try_sh(&format!(
-                "curl -sS --noproxy '*' --connect-to ::{FAR4}: http://{name}/hello"
+                "curl -fsS --noproxy '*' --connect-to ::{FAR4}: http://{name}/hello"
             ))
         };
         assert_eq!(get("files.example.org").success(), "hello\n");

@@ -15,7 +15,7 @@ for field in 'Transfer-Encoding: chunked' 'Expect: 100-continue'; do
     grep -c "$(sha256sum upload | cut -c -64)" sums
 done
 curl -sS https://files.example.org/hello
-for scheme in http https; do curl -s $scheme://example.com/hello || echo denied; done"#;
+for scheme in http https; do curl -sf $scheme://example.com/hello || echo denied; done"#;
 const EXPECTED: &str = "hello\n1\nhello\n0\n2\n2\nhello\ndenied\ndenied\n";
 
 /// Runs [`CLIENT`] under pasta, which inherits `variables`.
