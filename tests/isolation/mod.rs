@@ -3,5 +3,8 @@
 pub(crate) mod command;
 pub(crate) mod confinement;
 mod helpers;
+mod launch;
+mod levels;
 pub(crate) mod namespaces;
 pub(crate) mod sandbox;
+mod vm_tap;

@@ -18,10 +18,8 @@ const TARGETS: [&str; 4] = [
 const PROGRAMS: &str = "-p passt -p pasta -p pesto -p passt-repair";
 /// Sums, headers and the seccomp filter. Other crates read the wire through these, or through
 /// types that name their byte order.
-const EMULATED: [&str; 2] = [
-    "-p passt-checksum -p passt-inany -p passt-wire -p passt-sandbox --lib",
-    "-p passt-checksum -p passt-inany -p passt-wire -p passt-sandbox --test addresses --test framing",
-];
+const EMULATED: &str = "-p passt-checksum -p passt-inany -p passt-wire -p passt-sandbox \
+                        --lib --test addresses --test framing";
 
 const LINKER: &str = "s390x-linux-gnu-gcc";
 const EMULATOR: &str = "qemu-s390x";
@@ -36,17 +34,14 @@ pub(crate) fn run() -> Result<()> {
         check.args(["--target", target]);
     }
     check.run()?;
-    for tests in EMULATED {
-        let settings = [
-            format!("target.{BIG_ENDIAN}.linker = '{LINKER}'"),
-            format!("target.{BIG_ENDIAN}.runner = '{EMULATOR} -L {LIBRARIES}'"),
-        ];
-        toolchain
-            .cargo(&format!("test --target {BIG_ENDIAN} {tests}"))
-            .args(settings.iter().flat_map(|setting| ["--config", setting]))
-            .run()?;
-    }
-    Ok(())
+    let settings = [
+        format!("target.{BIG_ENDIAN}.linker = '{LINKER}'"),
+        format!("target.{BIG_ENDIAN}.runner = '{EMULATOR} -L {LIBRARIES}'"),
+    ];
+    toolchain
+        .cargo(&format!("test --quiet --target {BIG_ENDIAN} {EMULATED}"))
+        .args(settings.iter().flat_map(|setting| ["--config", setting]))
+        .run()
 }
 
 fn install_emulator() -> Result<()> {

@@ -167,20 +167,24 @@ mod tests {
         }
     }
 
-    fn listed(profile: Profile, number: u32, args: [u32; 6]) -> u32 {
-        let is_it = |call: &Call| call.number as u32 == number;
+    /// Each listed call by its number, with its verdict.
+    fn verdicts(profile: Profile) -> BTreeMap<u32, (Call, u32)> {
+        let refused = profile.refused().map(|call| (call, REFUSE));
+        let allowed = profile.allowed().map(|call| (call, SECCOMP_RET_ALLOW));
+        let entries = refused.chain(allowed);
+        entries
+            .map(|entry| (entry.0.number as u32, entry))
+            .collect()
+    }
+
+    fn listed(entry: Option<&(Call, u32)>, args: [u32; 6]) -> u32 {
         let is_met = |call: Call| match call.arguments {
             Arguments::Any => true,
             Arguments::OneOf { index, values } => values.contains(&args[usize::from(index)]),
             Arguments::Without { index, bits } => args[usize::from(index)] & bits == 0,
         };
-        if profile.allowed().filter(is_it).last().is_some_and(is_met) {
-            SECCOMP_RET_ALLOW
-        } else if profile.refused().find(is_it).is_some_and(is_met) {
-            REFUSE
-        } else {
-            SECCOMP_RET_KILL_PROCESS
-        }
+        let met = entry.filter(|(call, _)| is_met(*call));
+        met.map_or(SECCOMP_RET_KILL_PROCESS, |(_, verdict)| *verdict)
     }
 
     /// Each single bit and each value that a profile names, in each place.
@@ -200,18 +204,20 @@ mod tests {
     fn a_filter_says_what_its_lists_say() {
         let arch = AUDIT_ARCH;
         for profile in PROFILES {
-            let filter = compile(profile).unwrap();
+            let (filter, verdicts) = (compile(profile).unwrap(), verdicts(profile));
             let verify = |number, args| {
                 let verdict = run(&filter, arch, number, args);
-                let expected = listed(profile, number, args);
+                let expected = listed(verdicts.get(&number), args);
                 assert_eq!(verdict, expected, "{profile:?}: {number} with {args:?}");
             };
             for number in (0..1024).chain(X32..X32 + 1024).chain([u32::MAX]) {
                 verify(number, [0; 6]);
             }
             for args in telling_arguments(profile) {
-                for call in profile.allowed().chain(profile.refused()) {
-                    verify(call.number as u32, args);
+                for (number, (call, _)) in &verdicts {
+                    if !matches!(call.arguments, Arguments::Any) {
+                        verify(*number, args);
+                    }
                 }
             }
         }

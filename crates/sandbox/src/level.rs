@@ -88,7 +88,7 @@ impl Sandbox {
             return Ok(());
         }
         // Learn now whether `remove_files` would be refused.
-        self.attempt(|| stop_propagation(MsFlags::MS_SLAVE))?;
+        self.attempt(|| stop_propagation(MsFlags::MS_PRIVATE))?;
         match pivot_root("", "") {
             Err(refusal @ (Errno::EPERM | Errno::ENOSYS)) if !self.chroot_fallback => {
                 self.attempt(|| Err(refusal).policed_context("cannot change the root"))

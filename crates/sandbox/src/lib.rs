@@ -67,12 +67,9 @@ pub use identity::{
 pub use init::{Init, Launch, LaunchOptions};
 pub use level::{Level, Sandbox};
 pub use namespace_thread::NamespaceThread;
-pub use namespaces::{Namespaces, become_namespace_admin, detach, join_user_namespace};
+pub use namespaces::{Namespaces, join_user_namespace};
 pub use pid::Pid;
-pub use process::{
-    Daemon, Launcher, Role, daemonise, exit_on_panic, is_ignored, open_process, reap,
-};
-pub use root::empty_root;
+pub use process::{Daemon, Launcher, Role, exit_on_panic, is_ignored, open_process, reap};
 pub use scheduling::prefer_short_turns;
 pub use seccomp::restrict;
 pub use syscalls::Profile;

@@ -119,7 +119,7 @@ impl Namespace {
 }
 
 /// Gets the right to make namespaces, by making a user namespace if need be.
-pub fn become_namespace_admin() -> Result<()> {
+pub(crate) fn become_namespace_admin() -> Result<()> {
     if is_namespace_admin() {
         return Ok(());
     }
@@ -127,7 +127,7 @@ pub fn become_namespace_admin() -> Result<()> {
 }
 
 /// Leaves the caller's mount, IPC and UTS namespaces. Threads started earlier stay behind.
-pub fn detach() -> Result<()> {
+pub(crate) fn detach() -> Result<()> {
     unshare(CloneFlags::CLONE_NEWNS | CloneFlags::CLONE_NEWIPC | CloneFlags::CLONE_NEWUTS)
         .policed_context("cannot create mount, IPC and UTS namespaces")
 }

@@ -16,7 +16,7 @@ use nix::unistd::{ForkResult, fork, setsid};
 
 use crate::Pid;
 use crate::descriptors::{open_null, release_standard_streams};
-use crate::error::{Context, Policed, Result};
+use crate::error::{Context, Result};
 
 /// The status of any Rust program that has panicked.
 const PANICKED: i32 = 101;
@@ -28,14 +28,6 @@ pub enum Role {
     Launcher(Launcher),
     /// The new process.
     Daemon(Daemon),
-}
-
-/// Forks a daemon, the first process of a new PID namespace.
-///
-/// It shares the standard streams, so that it can report a failure, until it is ready.
-pub fn daemonise() -> Result<Role> {
-    unshare(CloneFlags::CLONE_NEWPID).policed_context("cannot create a PID namespace")?;
-    fork_daemon()
 }
 
 pub(crate) fn fork_daemon() -> Result<Role> {

@@ -9,11 +9,8 @@ use crate::error::{Policed, Result};
 const MOUNT_POINT: &str = "/tmp";
 pub(crate) const NONE: Option<&str> = None;
 
-/// Replaces the file system with an empty, read-only one. [`detach`](crate::detach) first.
-///
-/// With `chroot_fallback`, the old mounts may stay in place, out of sight, on a
-/// system where they cannot be removed.
-pub fn empty_root(chroot_fallback: bool) -> Result<()> {
+/// Replaces the file system with an empty, read-only one. Leave the shared mounts first.
+pub(crate) fn empty_root(chroot_fallback: bool) -> Result<()> {
     stop_propagation(MsFlags::MS_PRIVATE)?;
     let flags = MsFlags::MS_RDONLY | MsFlags::MS_NODEV | MsFlags::MS_NOEXEC | MsFlags::MS_NOSUID;
     mount(

@@ -10,7 +10,7 @@ use std::os::unix::process::ExitStatusExt;
 use std::process::Command;
 use std::{env, thread};
 
-use passt_sandbox::{Keep, Profile, exit_on_panic, fork_helper, restrict};
+use passt_sandbox::{Keep, Level, Profile, Sandbox, exit_on_panic, fork_helper, restrict};
 
 const CASE_VARIABLE: &str = "PASST_SANDBOX_CASE";
 
@@ -96,10 +96,12 @@ fn open_for_writing_after_the_move() {
 fn main() {
     match env::var(CASE_VARIABLE) {
         Ok(case) if case == "panic" => panic_in_the_sandbox(),
+        Ok(case) if case == "landlock" => fall_back_to_landlock(),
         Ok(index) => attempt(index.parse().unwrap()),
         Err(_) => {
             only_listed_calls_are_survived();
             a_panic_is_reported();
+            landlock_closes_files_and_signals_without_seccomp();
             nothing_forks_beside_a_thread_even_if_unshare_is_forbidden();
         }
     }
@@ -122,7 +124,31 @@ fn a_panic_is_reported() {
     );
 }
 
-fn nothing_forks_beside_a_thread_even_if_unshare_is_forbidden() {
+fn landlock_closes_files_and_signals_without_seccomp() {
+    let mut copy = Command::new(env::current_exe().unwrap());
+    assert!(
+        copy.env(CASE_VARIABLE, "landlock")
+            .status()
+            .unwrap()
+            .success()
+    );
+}
+
+fn fall_back_to_landlock() {
+    forbid_unshare();
+    assert!(Sandbox::new(Level::Namespaces, false).detach().is_err());
+    let mut sandbox = Sandbox::new(Level::Landlock, false);
+    if let Err(error) = sandbox.detach() {
+        return assert!(error.to_string().contains("needs Linux 6.12"), "{error}");
+    }
+    assert_eq!(sandbox.level(), Level::Landlock);
+    sandbox.remove_files().unwrap();
+    opening_fails();
+    let signalled = nix::sys::signal::kill(nix::unistd::getppid(), None);
+    assert_eq!(signalled, Err(nix::errno::Errno::EPERM));
+}
+
+fn forbid_unshare() {
     use seccompiler::{BpfProgram, SeccompAction, SeccompFilter};
     let (calls, denied) = (
         [(libc::SYS_unshare, vec![])],
@@ -131,7 +157,10 @@ fn nothing_forks_beside_a_thread_even_if_unshare_is_forbidden() {
     let architecture = env::consts::ARCH.try_into().unwrap();
     let filter = SeccompFilter::new(calls.into(), SeccompAction::Allow, denied, architecture);
     seccompiler::apply_filter(&BpfProgram::try_from(filter.unwrap()).unwrap()).unwrap();
+}
 
+fn nothing_forks_beside_a_thread_even_if_unshare_is_forbidden() {
+    forbid_unshare();
     // SAFETY: the body uses no descriptor.
     #[allow(unsafe_code)]
     let fork = || unsafe { fork_helper(c"test", Profile::Repair, Keep::Nothing, &[], || 0) };

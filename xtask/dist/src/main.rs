@@ -1,6 +1,6 @@
 //! Makes the packages: `cargo xtask dist`.
 //!
-//! All hold the same tree, of `bin` and `share`. This is a package of its own because it
+//! All hold the same tree, of `bin`, `lib` and `share`. This is a package of its own because it
 //! links the programs' option definitions, and the rest of xtask should not wait for those.
 
 #![forbid(unsafe_code)]
@@ -107,6 +107,10 @@ fn make(format: Format, options: &Options) -> Result<PathBuf> {
     let bin = sh.create_dir(root.join("usr/bin"))?;
     add_binaries(&binaries, &bin, options.size_limit)?;
     manual::write(&sh, &root.join("usr/share"))?;
+    let units = sh.create_dir(root.join("usr/lib/systemd/user"))?;
+    for unit in sh.read_dir("xtask/dist/systemd")? {
+        cmd!(sh, "install --mode=644 {unit} {units}").read()?;
+    }
 
     sh.change_dir(work.path());
     sh.create_dir(&output)?;

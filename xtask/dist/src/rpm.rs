@@ -56,6 +56,7 @@ cp -a {root:?}/usr %{{buildroot}}
 %files
 %defattr(-, root, root)
 /usr/bin/*
+/usr/lib/systemd/user/*
 /usr/share/bash-completion/completions/*
 /usr/share/fish/vendor_completions.d/*
 /usr/share/zsh/site-functions/*

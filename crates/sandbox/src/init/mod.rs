@@ -84,16 +84,6 @@ impl Init {
     /// # Safety
     ///
     /// In the new process, `program` and `report` must use no descriptor but the standard streams.
-    pub unsafe fn hold(launch: Launch) -> Result<Self> {
-        // SAFETY: the contracts are the same.
-        unsafe { Self::spawn(launch, LaunchOptions::default()) }
-    }
-
-    /// Creates the namespaces and the process. The caller must have one thread.
-    ///
-    /// # Safety
-    ///
-    /// In the new process, `program` and `report` must use no descriptor but the standard streams.
     pub unsafe fn spawn(launch: Launch, options: LaunchOptions) -> Result<Self> {
         if options.no_pidns && launch.confinement.is_some() {
             Confinement::check_without_pid_namespace(launch.own_user)?;

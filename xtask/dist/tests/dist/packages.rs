@@ -46,6 +46,7 @@ fn with_package(format: &str, test: impl FnOnce()) {
 fn assert_carries_traffic(prefix: &str) {
     let found = as_user("command -v pasta").success();
     assert_eq!(found, format!("{prefix}/bin/pasta\n"));
+    sh(&format!("test -f {prefix}/lib/systemd/user/passt@.socket"));
     for (link, port) in [
         (Link::Tap, 7000),
         (Link::Stream, 7001),
