@@ -16,7 +16,7 @@ use passt_fuzz::network::Network;
 use passt_fuzz::{Blob, Steps, sealed_target};
 
 const SAMPLE: &[u8] =
-    include_bytes!("../../../crates/engine/src/migrate/format/upstream/version-2.bin");
+    include_bytes!("../../../crates/engine/src/state/format/upstream/version-2.bin");
 const MAGIC_LEN: usize = 8;
 const VERSION_2: [u8; 4] = [0, 0, 0, 2];
 

@@ -65,7 +65,7 @@ impl Network for Kernel {
     }
 
     fn descriptor_limit(&self) -> u64 {
-        getrlimit(Resource::RLIMIT_NOFILE).map_or(u64::MAX, |(soft, _)| soft)
+        getrlimit(Resource::RLIMIT_NOFILE).map_or(u64::MAX, |(soft, _)| soft as _)
     }
 
     fn watch(&mut self, socket: &dyn Socket, token: Token, interest: Interest) -> io::Result<()> {
