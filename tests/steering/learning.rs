@@ -87,6 +87,9 @@ fn a_file_that_cannot_be_written_fails_the_run() {
         let ran = command("--learn folder/rules", "chmod 500 folder");
         ran.failure(&["cannot write the learned rules"]);
         command("--learn folder/rules", "echo ran").failure(&["must be writable"]);
+        as_user("mkdir own").success();
+        try_sh("passt --learn own/rules").failure(&["must be writable"]);
+        assert_eq!(sh("ls -A own"), "");
     });
 }
 
@@ -103,4 +106,18 @@ fn a_running_guest_is_learned(link: Link) {
     guest.daemon.signal(Signal::SIGTERM);
     guest.daemon.wait();
     assert_eq!(rules(), "allow tcp:good.test:7000\n");
+}
+
+#[test]
+#[ignore = "needs root, for a lab"]
+fn the_resolvers_guesses_are_not_learned() {
+    lab(|| {
+        internet();
+        sh("printf 'search corp.test\noptions ndots:5\n' >>/etc/resolv.conf");
+        let _listener = REMOTE.listen(("::", 7000));
+        for _ in 0..2 {
+            command("--learn rules", ": >/dev/tcp/good.test/7000").success();
+            assert_eq!(rules(), "allow tcp:good.test:7000\n");
+        }
+    });
 }

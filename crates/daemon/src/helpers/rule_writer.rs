@@ -1,11 +1,11 @@
 //! The process that writes the file of `--learn`.
 //!
 //! The main process sends it all rules learned so far, a line each and then an empty line. The
-//! helper puts them into the file, in place of those that it put there before. At the end of the
-//! stream it answers with why the last write failed, or with an empty line.
+//! helper puts them into the file, in place of those that it put there before. At its start and at
+//! the end of the stream, it sends a line that says why it cannot write, or is empty.
 
 use std::fs::{self, File};
-use std::io::{self, BufRead, BufReader, Read, Write};
+use std::io::{self, BufRead, BufReader, Write};
 use std::net::Shutdown;
 use std::os::fd::AsRawFd;
 use std::os::unix::net::UnixStream;
@@ -44,6 +44,8 @@ impl RuleWriter {
         unsafe {
             passt_sandbox::fork_helper(name, Profile::RuleWriter, Keep::Nothing, &kept, body)
         }?;
+        // Root has fewer rights there than here, and must not learn that after the run.
+        read_reply(&ours).context(what)?;
         Ok(Self(ours))
     }
 
@@ -59,16 +61,24 @@ impl RuleWriter {
     }
 
     /// Waits until the last rules are in the file.
-    pub(crate) fn finish(mut self) -> Result {
+    pub(crate) fn finish(self) -> Result {
         self.0.shutdown(Shutdown::Write)?;
-        let mut reply = String::new();
-        self.0.read_to_string(&mut reply)?;
-        ensure(!reply.is_empty(), "rule-writer has ended")?;
-        ensure(reply == "\n", reply.trim_end())
+        read_reply(&self.0)
     }
 }
 
-fn serve(mut channel: &UnixStream, mut file: RulesFile) -> Result {
+fn read_reply(channel: &UnixStream) -> Result {
+    let reply = BufReader::new(channel).lines().next();
+    let reply = reply.ok_or("rule-writer has ended")??;
+    ensure(reply.is_empty(), reply)
+}
+
+fn reply(mut channel: &UnixStream, outcome: Result) -> Result {
+    let text = outcome.map_or_else(|error| error.to_string(), |()| String::new());
+    Ok(writeln!(channel, "{text}")?)
+}
+
+fn serve(channel: &UnixStream, mut file: RulesFile) -> Result {
     // systemd stops all of a unit's processes at once, and the last rules come after that.
     SigSet::from_iter([
         Signal::SIGTERM,
@@ -77,12 +87,12 @@ fn serve(mut channel: &UnixStream, mut file: RulesFile) -> Result {
         Signal::SIGHUP,
     ])
     .thread_block()?;
+    reply(channel, file.check_access())?;
     let (mut reader, mut outcome) = (BufReader::new(channel), Ok(()));
     while let Some(rules) = read_rules(&mut reader)? {
         outcome = file.update(&rules);
     }
-    let reply = outcome.map_or_else(|error| error.to_string(), |()| String::new());
-    Ok(writeln!(channel, "{reply}")?)
+    reply(channel, outcome)
 }
 
 /// `None` at the end of the stream.

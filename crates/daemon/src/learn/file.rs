@@ -9,7 +9,7 @@ use std::path::Path;
 use nix::errno::Errno;
 use nix::fcntl::{Flock, FlockArg, OFlag, openat, renameat};
 use nix::sys::stat::Mode;
-use nix::unistd::{AccessFlags, UnlinkatFlags, access, unlinkat};
+use nix::unistd::{UnlinkatFlags, unlinkat};
 use passt_rules::{Action, Pattern, Policy, Rule};
 
 use crate::error::{Context, Result, ensure};
@@ -30,8 +30,6 @@ impl RulesFile {
             .zip(path.file_name())
             .filter(|_| path.is_file());
         let (folder, name) = place.ok_or("it is not a regular file")?;
-        access(folder, AccessFlags::W_OK)
-            .context("it is replaced as a whole, so its folder must be writable")?;
         Ok(Self {
             folder: File::open(folder)?,
             name: name.into(),
@@ -75,10 +73,27 @@ impl RulesFile {
         Ok(())
     }
 
-    fn replace(&self, fill: impl FnOnce(File) -> io::Result<()>) -> io::Result<()> {
+    /// Fails if an update would, for want of rights.
+    pub(crate) fn check_access(&self) -> Result {
+        self.open_at(&self.name, OFlag::O_RDONLY)?;
+        let (temporary, _) = (self.create_temporary())
+            .context("it is replaced as a whole, so its folder must be writable")?;
+        Ok(unlinkat(
+            &self.folder,
+            &*temporary,
+            UnlinkatFlags::NoRemoveDir,
+        )?)
+    }
+
+    fn create_temporary(&self) -> io::Result<(OsString, File)> {
         let number = u64::from_ne_bytes(passt_linux::random_bytes()?);
-        let (folder, temporary) = (&self.folder, OsString::from(format!(".learn-{number:x}")));
-        let file = self.open_at(&temporary, OFlag::O_WRONLY | OFlag::O_CREAT | OFlag::O_EXCL)?;
+        let name = OsString::from(format!(".learn-{number:x}"));
+        let file = self.open_at(&name, OFlag::O_WRONLY | OFlag::O_CREAT | OFlag::O_EXCL)?;
+        Ok((name, file))
+    }
+
+    fn replace(&self, fill: impl FnOnce(File) -> io::Result<()>) -> io::Result<()> {
+        let (folder, (temporary, file)) = (&self.folder, self.create_temporary()?);
         fill(file)
             .and_then(|()| Ok(renameat(folder, &*temporary, folder, &*self.name)?))
             .inspect_err(|_| _ = unlinkat(folder, &*temporary, UnlinkatFlags::NoRemoveDir))

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet, HashSet};
 
 use passt_engine::{Request, RequestKind};
-use passt_rules::Name;
+use passt_rules::{Name, Policy};
 
 use crate::search::SearchList;
 
@@ -42,14 +42,16 @@ impl Lessons {
     }
 
     /// Returns whether `request` needs something new.
-    pub(super) fn add(&mut self, request: &Request) -> bool {
+    pub(super) fn add(&mut self, request: &Request, policy: &Policy) -> bool {
         let Some(rule) = request.remedy.as_ref().map(ToString::to_string) else {
             return false;
         };
-        let name = request.name.as_deref().map(Name::as_str);
-        match name {
-            Some(name) if request.kind == RequestKind::Lookup => self.add_lookup(name, rule),
-            _ => self.add_flow(&rule, request.port.0, name),
+        match request.name.as_deref() {
+            Some(name) if request.kind == RequestKind::Lookup => {
+                !self.search.is_guess_for_allowed(name, policy)
+                    && self.add_lookup(name.as_str(), rule)
+            }
+            name => self.add_flow(&rule, request.port.0, name.map(Name::as_str)),
         }
     }
 

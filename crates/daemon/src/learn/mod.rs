@@ -91,10 +91,10 @@ impl Learner {
     }
 
     /// Takes something that the rules would have denied.
-    pub(crate) fn note(&mut self, request: &Request) {
+    pub(crate) fn note(&mut self, request: &Request, policy: &Policy) {
         // What a rule singles out, the user has decided.
         let is_decided = (request.rule.as_ref()).is_some_and(|rule| rule.pattern != Pattern::ANY);
-        if !is_decided && self.lessons.add(request) && !self.writes_only_at_end {
+        if !is_decided && self.lessons.add(request, policy) && !self.writes_only_at_end {
             self.due.get_or_insert_with(|| Instant::now() + WRITE_DELAY);
         }
     }

@@ -71,14 +71,11 @@ impl Denials {
 
     /// Whether `name` is only the resolver's guess for a name that is allowed, or is listed.
     fn is_search(&self, name: &Name, policy: &Policy) -> bool {
-        let mut originals =
-            (self.search.originals(name.as_str())).filter_map(|text| text.parse::<Name>().ok());
-        policy.is_allow_list()
-            && originals.any(|original| {
-                policy.judge_query(&original).is_allowed
-                    || (self.listed.iter())
-                        .any(|(listed, _)| listed.lookup.as_deref() == Some(&original))
-            })
+        let mut lookups = (self.listed.iter()).filter_map(|(listed, _)| listed.lookup.as_deref());
+        let is_its_original = |listed: &Name| {
+            (self.search.originals(name.as_str())).any(|original| original == listed.as_str())
+        };
+        self.search.is_guess_for_allowed(name, policy) || lookups.any(is_its_original)
     }
 
     pub(super) fn report(&self) {

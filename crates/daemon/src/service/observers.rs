@@ -23,7 +23,7 @@ impl Observers {
             denials.note(request, engine.policy());
         }
         if let (Some(learner), Event::Audited(request)) = (&mut self.learner, event) {
-            learner.note(request);
+            learner.note(request, engine.policy());
         }
     }
 
