@@ -89,3 +89,36 @@ fn manual_page(program: &Command) -> Result<Vec<u8>> {
     end.to_writer(&mut page)?;
     Ok(page)
 }
+
+#[cfg(test)]
+mod tests {
+    use std::{env, fs};
+
+    use super::programs;
+    use crate::WORKSPACE;
+
+    const HEAD: &str = "\
+# Options
+
+This is each program's `--help`, generated from its parser.
+";
+
+    #[test]
+    fn the_reference_of_options_is_current() {
+        let mut page = HEAD.to_owned();
+        for program in programs() {
+            let name = program.to_string();
+            // Unwrapped, since clap wraps only if some other package asks for that feature.
+            let help = program.term_width(0).render_help().to_string();
+            page += &format!("\n## {name}\n\n```text\n{}\n```\n", help.trim_end());
+        }
+        let path = format!("{WORKSPACE}/docs/options.md");
+        if env::var_os("UPDATE_DOCS").is_some() {
+            fs::write(&path, &page).unwrap();
+        }
+        assert!(
+            fs::read_to_string(path).unwrap() == page,
+            "docs/options.md is stale: run UPDATE_DOCS=1 cargo test -p passt-dist --bins"
+        );
+    }
+}
