@@ -8,7 +8,7 @@ const PAGE: &str = include_str!("../../docs/sandboxing.md");
 const SITE: &str = r#"
 mkdir -p site/simple/tiny tiny-1.0.dist-info work
 openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -keyout key.pem -out work/ca.pem -subj /CN=lab \
-    -addext subjectAltName=DNS:pypi.org,DNS:files.pythonhosted.org,DNS:github.com,DNS:api.github.com,DNS:example.org
+    -addext subjectAltName=DNS:packages.example.org,DNS:files.example.org,DNS:git.example.org,DNS:api.git.example.org,DNS:example.org
 echo hello > site/hello
 git init -q source; cp site/hello source; git -C source add hello
 git -C source -c user.name=lab -c user.email=lab@lab.test commit -qm hello
@@ -16,17 +16,17 @@ git clone -q --bare source site/tiny.git; git -C site/tiny.git update-server-inf
 printf 'Metadata-Version: 2.1\nName: tiny\nVersion: 1.0\n' > tiny-1.0.dist-info/METADATA
 printf 'Wheel-Version: 1.0\nRoot-Is-Purelib: true\nTag: py3-none-any\n' > tiny-1.0.dist-info/WHEEL
 /usr/bin/python3 -m zipfile -c site/tiny-1.0-py3-none-any.whl tiny-1.0.dist-info
-echo '<!DOCTYPE html><a href="https://files.pythonhosted.org/tiny-1.0-py3-none-any.whl">tiny</a>' > site/simple/tiny/index.html
+echo '<!DOCTYPE html><a href="https://files.example.org/tiny-1.0-py3-none-any.whl">tiny</a>' > site/simple/tiny/index.html
 "#;
 
 /// All these names have one address, so the last line fails by its ClientHello alone.
 const UNTRUSTED: &str = r#"#!/usr/bin/env -S -i /bin/sh -e
 export PATH=/usr/bin HOME=$PWD CURL_CA_BUNDLE=$PWD/ca.pem GIT_SSL_CAINFO=$PWD/ca.pem
-curl -sS https://api.github.com/hello
-git clone -q https://github.com/tiny.git; cat tiny/hello
-python3 -m pip --isolated -q download --cert ca.pem --disable-pip-version-check --no-cache-dir tiny; ls *.whl
+curl -sS https://api.git.example.org/hello
+git clone -q https://git.example.org/tiny.git; cat tiny/hello
+python3 -m pip --isolated -q download --index-url https://packages.example.org/simple --cert ca.pem --disable-pip-version-check --no-cache-dir tiny; ls *.whl
 curl -s https://example.org/hello || echo "lookup $?"
-curl -s --connect-to ::pypi.org: https://example.org/hello || echo "SNI $?"
+curl -s --connect-to ::packages.example.org: https://example.org/hello || echo "SNI $?"
 "#;
 const EXPECTED: &str = "hello\nhello\ntiny-1.0-py3-none-any.whl\nlookup 6\nSNI 35\n";
 
@@ -41,10 +41,10 @@ fn recipe(heading: &str) -> &'static str {
 fn prepare() -> String {
     let far = FAR4.to_string();
     let names = [
-        "pypi.org",
-        "files.pythonhosted.org",
-        "github.com",
-        "api.github.com",
+        "packages.example.org",
+        "files.example.org",
+        "git.example.org",
+        "api.git.example.org",
         "example.org",
     ];
     Zone::serve(REMOTE, FAR4, &names.map(|name| (name, &*far)));
@@ -93,7 +93,7 @@ fn bubblewrap() {
 /// The compiler and ssh find their parts through `/etc`, and Java through `/proc` too.
 const TOOLS: &str = r#"#!/bin/sh -e
 echo 'int main(void) { return 0; }' >main.c; cc main.c; ./a.out
-ssh -G github.com | grep '^hostname'
+ssh -G git.example.org | grep '^hostname'
 java -XshowSettings:security -version 2>&1 | grep -o -m 1 SunJSSE
 getent hosts "$(uname -n)" >/dev/null
 ! grep -a SECRET /proc/[0-9]*/environ"#;
@@ -106,7 +106,7 @@ fn bubblewrap_runs_ordinary_tools_and_passes_no_variable() {
         sh("mkdir -p /etc/ssh/ssh_config.d; echo 'Port 22' >/etc/ssh/ssh_config.d/lab.conf");
         fs::write(format!("{folder}/work/untrusted"), TOOLS).unwrap();
         let ran = as_user(&format!("cd {folder}; export SECRET=1; {command}"));
-        assert_eq!(ran.success(), "hostname github.com\nSunJSSE\n");
+        assert_eq!(ran.success(), "hostname git.example.org\nSunJSSE\n");
     });
 }
 
@@ -115,11 +115,11 @@ fn bubblewrap_runs_ordinary_tools_and_passes_no_variable() {
 fn the_first_example() {
     lab(|| {
         let (folder, commands) = (prepare(), recipe("# Sandboxing"));
-        let script = "#!/bin/sh\ncurl -sS --cacert ca.pem https://example.org/hello\ncurl -s https://pypi.org || echo $?";
+        let script = "#!/bin/sh\ncurl -sS --cacert ca.pem https://example.org/hello\ncurl -s https://packages.example.org || echo $?";
         fs::write(format!("{folder}/work/untrusted"), script).unwrap();
         let printed = as_user(&format!("set -e; cd {folder}/work; {commands}")).success();
         assert!(
-            printed.starts_with("hello\n6\nhello\n6\npypi.org"),
+            printed.starts_with("hello\n6\nhello\n6\npackages.example.org"),
             "{printed}"
         );
     });
@@ -149,7 +149,7 @@ fn a_vm_in_qemu() {
         let (folder, command) = (prepare(), recipe("### A VM"));
         as_user(&format!("cd {folder}; {command}")).success();
         let script = r"get() { printf 'GET /hello HTTP/1.0\r\n\r\n' | socat -t 30 - OPENSSL:$1:443,verify=0,snihost=$2,pf=ip4; }
-            nslookup -type=a github.com; get 198.51.100.1 github.com
+            nslookup -type=a git.example.org; get 198.51.100.1 git.example.org
             nslookup -type=a example.org || echo lookup denied
             get 198.51.100.1 example.org || echo SNI denied";
         let vm = Qemu::start(

@@ -32,7 +32,7 @@ impl TcpRepair for Helper {
     }
 }
 
-/// Writes fields as `docs/state-format.md` gives them.
+/// Writes fields as `docs/dev/state-format.md` gives them.
 #[derive(Default)]
 struct Writer(Vec<u8>);
 

@@ -1,4 +1,4 @@
-//! The saved state as bytes. `docs/state-format.md` describes them.
+//! The saved state as bytes. `docs/dev/state-format.md` describes them.
 //!
 //! Every release loads every earlier version. So the lists of fields below stay those of version 1,
 //! and what later versions add to a connection follows them.
