@@ -33,6 +33,8 @@ fn every_event_has_a_line(link: Link) {
     let (mut near, far) = guest.pair(REMOTE, (FAR4, 80));
     near.write_all(&request("bad.test")).unwrap();
     assert_reset(&far);
+    let refusal = read_all(&near);
+    drop(near);
     for port in 8000..8300 {
         guest.connect((OTHER4, port)).unwrap_err();
     }
@@ -73,7 +75,7 @@ fn every_event_has_a_line(link: Link) {
                 request("good.test").len() + with_body(&request("good.test"), 1000).len(),
                 1000
             ],
-            [request("bad.test").len(), 0]
+            [request("bad.test").len(), refusal.len()]
         ])
     );
 }

@@ -97,6 +97,11 @@ impl Schedule {
         self.blocked.pop_front()
     }
 
+    /// Gives the tasks that wait for the link a turn without it.
+    pub(crate) fn wake_blocked(&mut self) {
+        self.woken.append(&mut self.blocked);
+    }
+
     /// Forgets blocked tasks that are gone, which pile up while no guest is there.
     pub(crate) fn retain_blocked(&mut self, exists: impl FnMut(&Task) -> bool) {
         self.blocked.retain(exists);

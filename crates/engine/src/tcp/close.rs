@@ -129,6 +129,8 @@ impl Streams {
         for id in self.ids_where(Stream::is_relay) {
             self.dismiss_guest(id, env);
         }
+        // Those with something to send wait for room on a link that will have none.
+        env.schedule().wake_blocked();
     }
 
     /// Has each connection judged again, after the rules have changed.
