@@ -158,7 +158,8 @@ fn rules_logs_and_credentials_are_out_of_reach() {
     );
     let script = format!("socat -u /dev/null TCP:{FAR4}:7000; sh changes; unshare -Urm sh changes");
     let ran = confined(&options, &script);
-    assert!(!ran.stderr.contains("pasta:"), "{}", ran.stderr);
+    assert_eq!(ran.stderr.matches("pasta:").count(), 1, "{}", ran.stderr);
+    assert_contains(&ran.stderr, &["pasta: warning: denied TCP"]);
     assert_eq!(ran.success(), "");
     let read = |path| fs::read_to_string(format!("project/{path}")).unwrap();
     assert_eq!(
@@ -174,6 +175,24 @@ fn rules_logs_and_credentials_are_out_of_reach() {
     assert!(fs::symlink_metadata("project/rules").unwrap().is_symlink());
 }
 both_ways!(rules_logs_and_credentials_are_out_of_reach);
+
+fn it_cannot_type_into_a_terminal_or_make_a_vsock() {
+    let script = r#"python3 - <<END
+import errno, fcntl, socket, termios
+for attempt in (
+    lambda: fcntl.ioctl(open("/dev/null"), termios.TIOCSTI, b"x"),
+    lambda: fcntl.ioctl(open("/dev/null"), termios.TCGETS, bytes(64)),
+    lambda: socket.socket(socket.AF_VSOCK),
+):
+    try:
+        attempt()
+    except OSError as error:
+        print(errno.errorcode[error.errno])
+END"#;
+    let errors = confined("--deny any", script).stdout;
+    assert_eq!(errors.trim(), "EPERM\nENOTTY\nEPERM");
+}
+both_ways!(it_cannot_type_into_a_terminal_or_make_a_vsock);
 
 #[test]
 #[ignore = "needs root, for a lab"]

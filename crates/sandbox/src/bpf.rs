@@ -28,7 +28,7 @@ pub(crate) fn compile(profile: Profile) -> io::Result<BpfProgram> {
     let refused = profile.refused().map(|call| (call, refuse));
     let allowed = profile.allowed().map(|call| (call, allow));
 
-    program.finish(refused.chain(allowed), kill)
+    program.finish(AUDIT_ARCH, refused.chain(allowed), kill)
 }
 
 /// A filter that passes `calls` to a supervisor, and allows all others.
@@ -36,7 +36,18 @@ pub(crate) fn compile_supervised(calls: impl Iterator<Item = Call>) -> io::Resul
     let mut program = Program::default();
     let [allow, notify] = [SECCOMP_RET_ALLOW, SECCOMP_RET_USER_NOTIF]
         .map(|verdict| program.statement(BPF_RET, verdict));
-    program.finish(calls.map(|call| (call, notify)), allow)
+    program.finish(AUDIT_ARCH, calls.map(|call| (call, notify)), allow)
+}
+
+/// A filter that fails the `calls` of `arch` with `EPERM`, and allows all others.
+pub(crate) fn compile_refusing(
+    arch: u32,
+    calls: impl Iterator<Item = Call>,
+) -> io::Result<BpfProgram> {
+    let mut program = Program::default();
+    let [allow, refuse] = [SECCOMP_RET_ALLOW, SECCOMP_RET_ERRNO | libc::EPERM as u32]
+        .map(|verdict| program.statement(BPF_RET, verdict));
+    program.finish(arch, calls.map(|call| (call, refuse)), allow)
 }
 
 /// An instruction's place, counted from the end.
@@ -51,6 +62,7 @@ impl Program {
     /// Sends each call to its verdict, and all else, another architecture included, to `other`.
     fn finish(
         mut self,
+        arch: u32,
         calls: impl Iterator<Item = (Call, Label)>,
         other: Label,
     ) -> io::Result<BpfProgram> {
@@ -65,7 +77,7 @@ impl Program {
         ranges.dedup_by_key(|(_, target)| *target);
         self.search(&ranges)?;
         let native = self.load(offset_of!(seccomp_data, nr));
-        self.jump(BPF_JEQ, AUDIT_ARCH, native, other)?;
+        self.jump(BPF_JEQ, arch, native, other)?;
         self.load(offset_of!(seccomp_data, arch));
         Ok(self.0.into_iter().rev().collect())
     }

@@ -4,6 +4,7 @@
 //! Files are covered by mounts, which are then locked against a command that is root of its
 //! namespaces. Sockets are closed by Landlock, or where that cannot be had by mounts too.
 
+mod calls;
 mod files;
 mod lock;
 mod sockets;
@@ -125,6 +126,7 @@ impl Confinement {
                 .map_err(io::Error::other)
                 .context("cannot keep the command from tracing us")?;
         }
+        calls::refuse().policed_context("cannot filter the command's system calls")?;
         let Some(broker) = broker else {
             // Even from a PID namespace, a signal to the process group reaches us. But an outer
             // pasta's broker would serve no command that has a Landlock domain of its own.
