@@ -55,7 +55,7 @@ fn a_resolvers_stream_arrives_whole_and_ends_as_it_did() {
 
 #[test]
 #[ignore = "needs root, for a lab"]
-fn unfinished_openings_are_bounded_and_give_their_memory_back() {
+fn unfinished_first_messages_are_bounded_and_give_their_memory_back() {
     lab(|| {
         internet();
         let control = scratch("control");
@@ -94,7 +94,7 @@ fn unfinished_openings_are_bounded_and_give_their_memory_back() {
 /// Both take 30 seconds, so they share a test.
 #[test]
 #[ignore = "needs root, for a lab"]
-fn a_stalled_opening_and_a_stalled_proxy_are_given_up() {
+fn a_stalled_first_message_and_a_stalled_proxy_are_given_up() {
     lab(|| {
         internet();
         let (log, _proxy) = (scratch("log"), REMOTE.listen((GATEWAY4, 1080)));

@@ -1,6 +1,6 @@
 //! TCP when frames are lost or late, the kernel is old, or the VMM comes and goes.
 
-use std::io::Write;
+use std::io::{ErrorKind, Read, Write};
 use std::time::Duration;
 
 use passt_testkit::*;
@@ -131,6 +131,25 @@ fn connections_outlive_their_vmm(link: Link) {
     guest.connect_vmm();
     running.into_iter().for_each(Task::join);
     chat(&guest.pair(REMOTE, (FAR4, 7001)));
+}
+
+#[test]
+#[ignore = "needs root, for a lab"]
+fn peers_are_reset_when_the_vmm_stays_away() {
+    lab(|| {
+        let mut guest = Guest::start(Link::Stream, "");
+        let [(_near, idle), (_other, mut talking)] = FAR.map(|far| guest.pair(REMOTE, (far, 7000)));
+        guest.disconnect_vmm();
+        talking.write_all(b"waits for the link").unwrap();
+        for mut peer in [idle, talking] {
+            peer.set_read_timeout(Some(Duration::from_secs(50)))
+                .unwrap();
+            assert_eq!(
+                peer.read(&mut [0]).unwrap_err().kind(),
+                ErrorKind::ConnectionReset
+            );
+        }
+    });
 }
 
 fn a_client_may_connect_before_the_vmm(link: Link) {

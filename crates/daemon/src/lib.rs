@@ -8,7 +8,7 @@
 //!    namespace's end, new listeners, a changing host, pesto and migration.
 //!
 //! This crate is internal. Its interface is what the programs and the packaging tool need:
-//! [`main`], [`command`] and [`Mode`]. It reaches the engine only through the interface that
+//! [`main`], [`command()`] and [`Mode`]. It reaches the engine only through the interface that
 //! any embedder has; to embed the networking alone, use `passt-engine`.
 
 #![deny(clippy::unwrap_used, clippy::expect_used, clippy::panic)]

@@ -99,7 +99,6 @@ pub(crate) fn run(
         signals,
         &mut sandbox,
     )?;
-    sandbox::prefer_short_turns();
     sandbox.remove_files()?;
     made.keep();
     sandbox::drop_capabilities(keep)?;

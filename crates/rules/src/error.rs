@@ -131,9 +131,6 @@ pub enum Error {
         "\"{0}\" does not describe clients: expected any, internet, host, lan, an address or a range, without a suffix"
     )]
     NotClients(String),
-    /// The rule to remove is not in the policy.
-    #[error("there is no rule \"{0}\": give it as the status shows it")]
-    NoSuchRule(String),
     /// A `dns:` rule has ports, or is not about names.
     #[error("bad rule {0:?}: expected dns:NAME or dns:any, without a port")]
     Lookup(String),

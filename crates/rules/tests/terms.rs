@@ -1,13 +1,6 @@
-//! The suffixes `via`, `to` and `upload`, and changing one rule.
+//! The suffixes `via`, `to` and `upload`.
 
-use passt_inany::{Endpoint, Port};
-use passt_rules::{Action, HostView, Pattern, Policy, Protocol, parse_size};
-
-fn policy(lines: &str) -> Policy {
-    let mut policy = Policy::default();
-    policy.push_lines(lines.as_bytes()).unwrap();
-    policy
-}
+use passt_rules::{Pattern, Policy, parse_size};
 
 #[test]
 fn suffixes_read_back_and_show_credentials_only_on_request() {
@@ -69,34 +62,4 @@ fn a_bad_suffix_names_its_remedy_and_no_password() {
     for size in ["0", "", "K", "-1", "1X", "1iB", "99999999999T"] {
         assert!(parse_size(size).is_err(), "{size}");
     }
-}
-
-#[test]
-fn one_rule_takes_effect_and_leaves_the_rest_as_it_was() {
-    let host = &HostView::default();
-    let allows = |policy: &Policy, addr: &str| {
-        policy.allows(
-            Protocol::Tcp,
-            Endpoint::new(addr.parse().unwrap(), Port(80)),
-            host,
-        )
-    };
-    let one: Pattern = "192.0.2.1".parse().unwrap();
-    for (rules, is_open) in [
-        ("", true),
-        ("deny 192.0.2.0/24", true),
-        ("deny any", false),
-        ("allow 198.51.100.1", false),
-    ] {
-        let added = policy(rules)
-            .with_rule(Action::Allow, one.clone(), host)
-            .unwrap();
-        assert!(allows(&added, "192.0.2.1"), "{rules}");
-        assert_eq!(allows(&added, "203.0.113.1"), is_open, "{rules}");
-    }
-    let emptied = policy("allow 192.0.2.1")
-        .without_rule(Action::Allow, &one, host)
-        .unwrap();
-    assert_eq!(emptied.to_string(), "deny any\n");
-    assert!(emptied.without_rule(Action::Allow, &one, host).is_err());
 }

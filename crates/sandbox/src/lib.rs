@@ -50,7 +50,6 @@ mod namespaces;
 mod pid;
 mod process;
 mod root;
-mod scheduling;
 mod seccomp;
 mod syscalls;
 
@@ -70,6 +69,5 @@ pub use namespace_thread::NamespaceThread;
 pub use namespaces::{Namespaces, join_user_namespace};
 pub use pid::Pid;
 pub use process::{Daemon, Launcher, Role, exit_on_panic, is_ignored, open_process, reap};
-pub use scheduling::prefer_short_turns;
 pub use seccomp::restrict;
 pub use syscalls::Profile;

@@ -30,8 +30,8 @@ const BUFFER: usize = MAX_SHARES * BATCH_BYTES;
 const _: () = assert!(BUFFER >= VirtioNetHeader::LEN + MAX_BIG_FRAME);
 /// The most frames read in a row.
 const MAX_READS: usize = 64;
-/// A first frame up to this size is taken to be a request that someone waits on.
-const INTERACTIVE: usize = 1024;
+/// Frames up to this size earn their flow no share.
+const SMALL: usize = 1024;
 
 /// A tap device whose frames carry a virtio-net header.
 ///
@@ -43,8 +43,6 @@ pub struct TapLink {
     tap: File,
     offloads: Offloads,
     buffer: Box<[u8]>,
-    /// The last read found nothing.
-    drained: bool,
     announced: bool,
     big_tcp: BigTcp,
     /// The further queues, until they are taken.
@@ -94,7 +92,7 @@ impl TapLink {
             tap,
             offloads,
             buffer: vec![0; BUFFER].into(),
-            drained: true,
+
             announced: false,
             big_tcp,
             queues: Vec::new(),
@@ -146,7 +144,7 @@ impl Shares {
             .checksum_start()
             .and_then(|start| frame.get(start..));
         if let Some(ports) = transport.and_then(<[u8]>::first_chunk)
-            && frame.len() > INTERACTIVE
+            && frame.len() > SMALL
             && !self.0.contains(ports)
         {
             let _ = self.0.try_push(*ports);
@@ -157,21 +155,6 @@ impl Shares {
     fn bytes(&self) -> usize {
         self.0.len().max(1) * BATCH_BYTES
     }
-}
-
-/// Whether somebody may be waiting on `frame`.
-///
-/// A bare TCP acknowledgement starts the next burst, which a request behind it must not wait for.
-fn is_request(offload: Offload, frame: &[u8]) -> bool {
-    const ACK: u8 = 0x10;
-    let transport = offload
-        .checksum_start()
-        .and_then(|start| frame.get(start..));
-    // A datagram that looks like one merely joins a batch.
-    let is_bare_ack = transport.is_some_and(|segment| {
-        matches!(segment.get(12..14), Some(&[words, ACK]) if usize::from(words >> 4) * 4 == segment.len())
-    });
-    frame.len() <= INTERACTIVE && !is_bare_ack
 }
 
 /// Writes a frame that has room for its virtio header before it.
@@ -217,25 +200,22 @@ impl Link for TapLink {
     }
 
     fn receive(&mut self, deliver: &mut dyn FnMut(&Batch<'_>)) -> bool {
-        let was_drained = std::mem::take(&mut self.drained);
+        let mut has_more = true;
         let (mut batch, mut free) = (Batch::new(), &mut self.buffer[..]);
         let mut shares = Shares::default();
         for _ in 0..MAX_READS {
             let Ok(len) = self.tap.read(free) else {
-                self.drained = true;
+                has_more = false;
                 break;
             };
             let (read, rest) = free.split_at_mut(len.min(free.len()));
-            let mut is_awaited = was_drained && batch.is_empty();
+
             if let Ok((header, frame)) = VirtioNetHeader::read_from_prefix(read) {
-                is_awaited &= is_request(header.offload(), frame);
                 shares.note(header.offload(), frame);
                 // A batch holds more than `MAX_READS` frames.
                 let _ = batch.push(header.offload(), [frame.into()]);
             }
-            let is_full = BUFFER - rest.len() + MAX_READ > shares.bytes();
-            // The read that finds nothing can wait until a lone request is on its way.
-            if is_full || is_awaited {
+            if BUFFER - rest.len() + MAX_READ > shares.bytes() {
                 break;
             }
             free = rest;
@@ -243,7 +223,7 @@ impl Link for TapLink {
         if !batch.is_empty() {
             deliver(&batch);
         }
-        !self.drained
+        has_more
     }
 
     fn shrink_to_fit(&mut self) {
@@ -291,29 +271,5 @@ impl Sink for TapLink {
                 note_loss(write_slot(&self.tap, slot, offload));
             },
         )
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    fn segment_is_request(flags: u8, payload_len: usize) -> bool {
-        const TCP_START: usize = 34;
-        let mut frame = vec![0; TCP_START + 32 + payload_len];
-        frame[TCP_START + 12] = 8 << 4;
-        frame[TCP_START + 13] = flags;
-        is_request(Offload::partial_checksum(TCP_START as u16, 16), &frame)
-    }
-
-    #[test]
-    fn only_small_frames_that_want_an_answer_are_requests() {
-        const SYN: u8 = 0x02;
-        const ACK: u8 = 0x10;
-        assert!(segment_is_request(SYN, 0));
-        assert!(segment_is_request(ACK, 64));
-        assert!(!segment_is_request(ACK, 0));
-        assert!(!segment_is_request(ACK, INTERACTIVE));
-        assert!(is_request(Offload::default(), &[0; 42]));
     }
 }

@@ -143,12 +143,12 @@ impl Funnel {
             if connection.deadline().is_some_and(|due| due <= now) {
                 connection.on_timer(&mut self.pool, now);
             }
-            connection.hurry_ack();
+
             let wire = &mut GuestSink::new(&mut self.vm, &flow.addressing);
             let host = &mut HostSide::new(&mut flow.socket, &mut self.pool, now);
             let again = match connection.transmit(wire, host) {
                 Progress::Idle => None,
-                Progress::More | Progress::AckWaiting => Some(now),
+                Progress::More => Some(now),
                 Progress::Blocked => Some(now + RETRY),
             };
             deadline = [deadline, again, connection.deadline()]

@@ -81,7 +81,7 @@ impl Receiver {
         self.acks_due = self.acks_due.max(1);
     }
 
-    /// Whether data is unacknowledged, though that can wait a moment for a reply to carry it.
+    /// Whether data is unacknowledged.
     pub(crate) fn owes_ack(&self) -> bool {
         self.acked != self.next
     }

@@ -61,7 +61,4 @@ pub enum Progress {
     More,
     /// When the link has room.
     Blocked,
-    /// Within microseconds, and after [`hurry_ack`](crate::Connection::hurry_ack):
-    /// an acknowledgement is waiting for a reply to carry it.
-    AckWaiting,
 }

@@ -38,6 +38,23 @@ fn the_templates_addresses_and_routes_are_copied_and_no_others() {
 
 #[test]
 #[ignore = "needs root, for a lab"]
+fn the_way_to_pasta_is_not_paced() {
+    lab(|| {
+        let default = |net: &Net| net.sh("cat /proc/sys/net/ipv4/tcp_congestion_control");
+        // A new namespace inherits from the machine's first, as the lab's host has.
+        let inherited = default(HOST);
+        let guest = configured("");
+        let expected = if inherited.starts_with("bbr") {
+            "reno\n"
+        } else {
+            &inherited
+        };
+        assert_eq!([default(&guest), default(HOST)], [expected, &inherited]);
+    });
+}
+
+#[test]
+#[ignore = "needs root, for a lab"]
 fn copying_can_be_limited_to_one_address_or_one_route() {
     lab(|| {
         HOST.ip("address add 10.7.0.2/16 dev eth0; route add 10.9.0.0/16 via 192.0.2.9");

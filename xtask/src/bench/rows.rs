@@ -85,6 +85,13 @@ fn uploads() -> Vec<Row> {
     vec![
         row("up", "Upload", PASTA).against(EVERYONE),
         large("up-large", "", PASTA).goal(times(1.2, Upstream)),
+        Row::new(
+            "up-8",
+            "8 uploads, large host buffers",
+            Work::Rate(Up, "--parallel 8"),
+            with_large_buffers(PASTA),
+        )
+        .against(WITH_NATIVE),
         large("up-large-bbr", ", BBR", BBR).goal(times(1.25, Upstream)),
         large(
             "up-large-1500",

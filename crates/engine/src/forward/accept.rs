@@ -91,9 +91,9 @@ impl TcpListeners {
 
     /// The listener's turn is over.
     pub(crate) fn requeue(&mut self, id: ListenerId, next: Next, env: &mut Env) {
-        if let (Some(listener), now) = (self.open.get_mut(id.0 as usize), env.now()) {
+        if let Some(listener) = self.open.get_mut(id.0 as usize) {
             env.schedule()
-                .requeue(Task::Listener(id), &mut listener.queued, next, now);
+                .requeue(Task::Listener(id), &mut listener.queued, next);
         }
     }
 

@@ -35,7 +35,7 @@ pub(crate) use self::limits::{Limits, Quota};
 pub use self::network::{GuestSockets, Network, Socket};
 pub(crate) use self::network::{set_traffic_class, was_accepted, zero_if_would_block};
 pub(crate) use self::outbox::{FullLink, NoLink, Outbox, Spill};
-use self::pacing::Interactive;
+use self::pacing::{Interactive, Traffic};
 pub(crate) use self::schedule::{Cause, Next, Schedule, Task};
 pub(crate) use self::side::PerSide;
 pub use self::side::Side;
@@ -69,6 +69,7 @@ pub(crate) struct Env {
     outbox: Outbox,
     schedule: Schedule,
     interactive: Interactive,
+    datagram_bytes: u64,
     budget: Budget,
     limits: Limits,
     counters: Counters,
@@ -93,6 +94,7 @@ impl Env {
             outbox: Outbox::default(),
             schedule: Schedule::default(),
             interactive: Interactive::default(),
+            datagram_bytes: 0,
             budget: Budget::new(config.max_held / 8),
             limits: Limits::new(config.max_rate, now),
             counters: Counters::new(),
@@ -160,12 +162,6 @@ impl Env {
     #[inline]
     pub(crate) fn has_runnable_task(&self) -> bool {
         self.schedule.has_work()
-    }
-
-    /// When the acknowledgements that wait for a reply to carry them are to be sent.
-    #[inline]
-    pub(crate) fn acks_due(&self) -> Option<Instant> {
-        self.schedule.acks_due()
     }
 
     #[inline]
@@ -280,6 +276,13 @@ impl Env {
         self.counters.add_traffic(side, bytes);
     }
 
+    /// As [`Self::count_traffic`], for the payload of datagrams.
+    #[inline]
+    pub(crate) fn count_datagrams(&mut self, side: Side, bytes: u64) {
+        self.count_traffic(side, bytes);
+        self.datagram_bytes += bytes;
+    }
+
     /// Counts one event, and logs it at a bounded rate.
     pub(crate) fn note(&mut self, counter: Counter, message: fmt::Arguments<'_>) {
         self.counters.note(counter, self.now, message);
@@ -299,9 +302,11 @@ impl Env {
         );
     }
 
-    /// The payload bytes that have come from each side.
-    pub(crate) fn traffic(&self) -> PerSide<u64> {
-        self.counters.traffic()
+    pub(crate) fn traffic(&self) -> Traffic {
+        Traffic {
+            from: self.counters.traffic(),
+            in_datagrams: self.datagram_bytes,
+        }
     }
 
     pub(crate) fn counter(&self, counter: Counter) -> u64 {

@@ -1,12 +1,9 @@
 //! Whose turn it is.
 
 use std::collections::VecDeque;
-use std::time::{Duration, Instant};
 
 use super::{EntryId, ListenerId, SocketId};
 
-/// How long an acknowledgement may wait for a reply to carry it, while we are awake anyway.
-const ACK_DELAY: Duration = Duration::from_micros(100);
 /// The bulk tasks served in a turn, before events are looked at again.
 const BULK_PER_TURN: usize = 2;
 
@@ -24,8 +21,6 @@ pub(crate) enum Next {
     Event,
     Turn,
     LinkRoom,
-    /// An event, or else the time until which its acknowledgement may wait.
-    AckTimeout,
 }
 
 /// Why a task has its turn.
@@ -46,8 +41,6 @@ pub(crate) struct Schedule {
     bulk: VecDeque<Task>,
     /// Wait for room on the link.
     blocked: VecDeque<Task>,
-    waiting_acks: Vec<EntryId>,
-    acks_due: Option<Instant>,
 }
 
 impl Schedule {
@@ -58,16 +51,12 @@ impl Schedule {
     }
 
     /// Queues a task that has just been served for what it needs next.
-    pub(crate) fn requeue(&mut self, task: Task, queued: &mut bool, next: Next, now: Instant) {
+    pub(crate) fn requeue(&mut self, task: Task, queued: &mut bool, next: Next) {
         *queued = matches!(next, Next::Turn | Next::LinkRoom);
-        match (next, task) {
-            (Next::Turn, _) => self.bulk.push_back(task),
-            (Next::LinkRoom, _) => self.blocked.push_back(task),
-            (Next::AckTimeout, Task::Stream(id)) => {
-                self.waiting_acks.push(id);
-                self.acks_due.get_or_insert(now + ACK_DELAY);
-            }
-            (Next::AckTimeout | Next::Event, _) => {}
+        match next {
+            Next::Turn => self.bulk.push_back(task),
+            Next::LinkRoom => self.blocked.push_back(task),
+            Next::Event => {}
         }
     }
 
@@ -111,15 +100,5 @@ impl Schedule {
         for queue in [&mut self.woken, &mut self.bulk, &mut self.blocked] {
             queue.shrink_to_fit();
         }
-    }
-
-    /// When the acknowledgements that wait are to be sent.
-    pub(crate) fn acks_due(&self) -> Option<Instant> {
-        self.acks_due
-    }
-
-    pub(crate) fn pop_waiting_ack(&mut self) -> Option<EntryId> {
-        self.acks_due = None;
-        self.waiting_acks.pop()
     }
 }

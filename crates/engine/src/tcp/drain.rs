@@ -123,7 +123,7 @@ impl Drain {
             stall_timeout: STALL_TIMEOUT,
             start: now,
             next_tick: now,
-            from_guest: env.traffic().guest,
+            from_guest: env.traffic().from.guest,
         }
     }
 
@@ -158,7 +158,7 @@ impl Drain {
         if is_tick || self.waits.len() <= FEW {
             self.review_all(streams, is_tick, cx);
         }
-        let from_guest = cx.env.traffic().guest;
+        let from_guest = cx.env.traffic().from.guest;
         let has_moved = std::mem::replace(&mut self.from_guest, from_guest) != from_guest;
         let must_wait = !self.waits.is_empty()
             || (has_moved && now < self.start + GRACE)

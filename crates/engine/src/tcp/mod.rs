@@ -230,9 +230,8 @@ impl Streams {
             Kind::Splice(splice) => (splice.serve(id, &mut self.resources, env), splice.fate()),
             Kind::Undecided(_) | Kind::Away => (Next::Event, Fate::Keep(None)),
         };
-        let now = env.now();
         env.schedule()
-            .requeue(Task::Stream(id), &mut stream.queued, next, now);
+            .requeue(Task::Stream(id), &mut stream.queued, next);
         (next, self.apply(id, fate))
     }
 
@@ -297,21 +296,6 @@ impl Streams {
             Some(Fate::Keep(None)) => {}
             Some(Fate::Keep(Some(deadline))) => self.flows.wake_by(id, deadline),
             _ => self.flows.wake_by(id, noted),
-        }
-    }
-
-    /// Lets out the acknowledgements that no reply has carried.
-    pub(crate) fn hurry_acks(&mut self, env: &mut Env) {
-        while let Some(id) = env.schedule().pop_waiting_ack() {
-            if let Some(Stream {
-                kind: Kind::Relay(relay),
-                queued,
-                ..
-            }) = self.flows.get_mut(id)
-                && relay.hurry_ack()
-            {
-                env.schedule().wake(Task::Stream(id), queued);
-            }
         }
     }
 

@@ -48,8 +48,7 @@ impl Activity {
         let (len, now) = (batch.payload.len() as u64, env.now());
         self.datagrams[from] += batch.count() as u64;
         self.bytes[from] += len;
-        env.count_traffic(from, len);
-        env.interactive().on_datagram(now);
+        env.count_datagrams(from, len);
         // The acknowledgements of an upload are no messages.
         let is_upload = self.bytes.guest > SMALL * self.datagrams.guest;
         match from {

@@ -31,12 +31,12 @@ impl Datagrams {
             Ok(()) => Next::Event,
             Err(_) => Next::LinkRoom,
         };
-        let (Some(shared), now) = (self.sockets.get_mut(id), cx.env.now()) else {
+        let Some(shared) = self.sockets.get_mut(id) else {
             return Next::Event;
         };
         cx.env
             .schedule()
-            .requeue(Task::Datagrams(id), shared.queued(), next, now);
+            .requeue(Task::Datagrams(id), shared.queued(), next);
         next
     }
 

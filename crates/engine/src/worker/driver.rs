@@ -9,13 +9,11 @@ use passt_tap::Link;
 
 use super::{Role, Worker};
 use crate::api::Event;
-use crate::io::pacing::{Pace, Wait};
+use crate::io::pacing::{HELD_NAP, NAP, Pace, Wait};
 use crate::io::{Class, GuestSockets, Kernel, Network, Source};
 
 /// This close to the caller's deadline, there are neither naps nor polls.
 const NO_PACING: Duration = Duration::from_millis(1);
-/// The nap while a download is held. The kernel adds its timer slack, by default 50 µs.
-const HELD_NAP: Duration = Duration::from_micros(1);
 
 /// How to wait before the next round.
 #[derive(Clone, Copy, Debug)]
@@ -106,39 +104,27 @@ impl Driver {
         self.link_readable || self.events.len() == Poller::MAX_EVENTS
     }
 
-    /// Chooses how to wait, by the traffic, and sends what must not wait that long.
+    /// Chooses how to wait, by the traffic.
     pub(crate) fn plan_wait(
         &mut self,
         worker: &mut Worker<impl Role>,
         deadline: Option<Instant>,
     ) -> Pause {
-        let round = worker.now();
         let is_near = |now| deadline.is_some_and(|deadline| deadline <= now + NO_PACING);
         if worker.env.interactive().download_pause().has_held()
             && !self.has_work()
-            && !is_near(round)
+            && !is_near(worker.now())
         {
-            // Only an idle processor takes over a program that is queued on a busy one.
             return Pause::Nap(HELD_NAP);
         }
         if self.has_work() || worker.has_work() {
-            // The program that a message has just woken may be waiting for this processor.
-            return match worker.env.interactive().expects_message(round) {
-                true => Pause::Yield,
-                false => Pause::NONE,
-            };
+            return Pause::NONE;
         }
         let now = Instant::now();
         let wait = match is_near(now) {
             true => Wait::Sleep,
-            false => self
-                .pace
-                .on_idle(now, worker.env.traffic(), worker.env.interactive()),
+            false => self.pace.on_idle(now, worker.env.traffic()),
         };
-        if wait != Wait::Poll && worker.env.acks_due().is_some() {
-            worker.streams.hurry_acks(&mut worker.env);
-            self.transmit(worker);
-        }
         if wait == Wait::Sleep {
             worker.streams.renew_first_deadline();
         }
@@ -149,7 +135,7 @@ impl Driver {
         };
         match wait {
             Wait::Poll => Pause::Yield,
-            Wait::Nap(length) => Pause::Nap(until_due().map_or(length, |left| length.min(left))),
+            Wait::Nap => Pause::Nap(until_due().map_or(NAP, |left| NAP.min(left))),
             Wait::Sleep => Pause::UntilEvent(until_due()),
         }
     }

@@ -136,9 +136,6 @@ impl<R: Role> Worker<R> {
                 .on_timer(id, self.role.gatekeeper(), &mut self.env);
             self.end_stream(id, end);
         }
-        if self.env.acks_due().is_some_and(|due| due <= self.env.now()) {
-            self.streams.hurry_acks(&mut self.env);
-        }
         if self
             .env
             .limits_due()
@@ -222,7 +219,6 @@ impl<R: Role> Worker<R> {
         }
         let deadlines = [
             self.streams.next_deadline(),
-            self.env.acks_due(),
             self.env.limits_due(),
             self.role.next_deadline(self.now()),
         ];

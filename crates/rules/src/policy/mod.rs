@@ -1,7 +1,6 @@
 //! Which flows a guest may start, and which names it may look up.
 
 mod allow_list;
-mod edit;
 mod judge;
 mod load;
 mod reach;

@@ -156,8 +156,6 @@ impl Connection {
         let sent_data = self.send_due(wire, host)?;
         Ok(Some(if sent_data {
             Progress::More
-        } else if self.rx.owes_ack() {
-            Progress::AckWaiting
         } else {
             Progress::Idle
         }))

@@ -47,15 +47,6 @@ impl Connection {
         })
     }
 
-    /// Makes the next [`transmit`](Self::transmit) send an acknowledgement that is waiting.
-    /// Returns whether one still is.
-    pub fn hurry_ack(&mut self) -> bool {
-        if self.rx.owes_ack() {
-            self.rx.ack_now();
-        }
-        self.rx.owes_ack()
-    }
-
     fn header(&self) -> Header {
         Header {
             seq: self.tx.next(),
@@ -115,8 +106,6 @@ impl Connection {
         let sent_data = self.send_due(wire, host)?;
         Ok(if sent_data && self.tx.has_work() {
             Progress::More
-        } else if self.rx.owes_ack() {
-            Progress::AckWaiting
         } else {
             Progress::Idle
         })
@@ -145,6 +134,9 @@ impl Connection {
     }
 
     fn send_acks(&mut self, wire: &mut GuestSink<'_>) -> Result<(), Full> {
+        if self.rx.owes_ack() {
+            self.rx.ack_now();
+        }
         while self.rx.acks_due > 0 {
             let mut options = Options::default();
             if self.tx.sack {

@@ -72,11 +72,7 @@ impl Rig {
         };
         let wire = &mut GuestSink::new(sink, &self.addressing);
         report(connection, host);
-        let settles = (0..10_000).any(|_| match connection.transmit(wire, host) {
-            Progress::More => false,
-            Progress::AckWaiting => !connection.hurry_ack(),
-            Progress::Idle | Progress::Blocked => true,
-        });
+        let settles = (0..10_000).any(|_| connection.transmit(wire, host) != Progress::More);
         assert!(settles, "the connection spins");
         self.ending = connection.ending();
         if let Some(connection) = self.connection.take_if(|_| self.ending.is_some()) {

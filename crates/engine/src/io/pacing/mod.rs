@@ -1,11 +1,12 @@
-//! When a thread sleeps, polls or delays, and how bulk transfers give way to small messages.
+//! Every departure from "work while there is work, else sleep".
+//!
+//! Each mechanism has its gain and its cost in its comment, measured with `cargo xtask bench`
+//! while it alone was switched off. One that gains less than a tenth on every row is deleted.
 
 mod download_pause;
 mod idle;
 mod interactive;
-mod stream;
-#[cfg(test)]
-mod tests;
 
-pub(crate) use self::idle::{Pace, Wait};
+pub(crate) use self::download_pause::HELD_NAP;
+pub(crate) use self::idle::{NAP, Pace, Traffic, Wait};
 pub(crate) use self::interactive::{Interactive, LARGE, SMALL, ShortBursts};

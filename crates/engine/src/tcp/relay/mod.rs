@@ -239,8 +239,10 @@ impl Relay {
         match progress {
             Progress::More => Next::Turn,
             Progress::Blocked => Next::LinkRoom,
-            _ if self.filter.as_deref_mut().is_some_and(Filter::take_change) => Next::Turn,
-            Progress::AckWaiting => Next::AckTimeout,
+            Progress::Idle if self.filter.as_deref_mut().is_some_and(Filter::take_change) => {
+                Next::Turn
+            }
+
             Progress::Idle => Next::Event,
         }
     }
@@ -289,11 +291,6 @@ impl Relay {
                 )
             }
         }
-    }
-
-    /// Returns whether an acknowledgement is now due.
-    pub(super) fn hurry_ack(&mut self) -> bool {
-        self.connection.hurry_ack()
     }
 
     /// Returns the connection's new deadline.

@@ -22,7 +22,6 @@ impl Relay {
 
     pub(in crate::tcp) fn change_thread(&mut self, from: &mut Resources, to: &mut Resources) {
         self.connection.change_pool(&mut from.pool, &mut to.pool);
-        self.connection.hurry_ack();
     }
 
     pub(in crate::tcp) fn peer(&self) -> Endpoint {
