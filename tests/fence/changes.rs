@@ -6,6 +6,20 @@ use super::*;
 
 on_links!(new_rules_reset_only_what_they_deny: tap Tap, vhost_user VhostUser);
 
+#[test]
+#[ignore = "needs root, for a lab"]
+fn an_allow_list_ends_web_connections_that_were_read_leniently() {
+    lab(|| {
+        internet();
+        let guest = informed(Link::Tap, "--deny bad.test -c control");
+        assert_eq!(guest.ask(FORWARDER, "good.test"), FAR4.to_string());
+        let (near, far) = guest.pair(REMOTE, (FAR4, 80));
+        assert_passes(&near, &far, &request("good.test"));
+        as_user("pesto --allow good.test control").success();
+        assert_reset(&far);
+    });
+}
+
 fn new_rules_reset_only_what_they_deny(link: Link) {
     internet();
     let (control, flows) = (scratch("control"), scratch("flows"));

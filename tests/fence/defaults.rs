@@ -99,6 +99,15 @@ fn an_allow_for_all_containers_does_not_beat_one_containers_deny() {
         assert_ne!(ran.status, 0);
         assert_contains(&ran.stderr, &["allow good.test", "fence.conf", "deny any"]);
 
+        fs::write(
+            format!("{folder}/fence.conf"),
+            settings.replace("good.test", "internet"),
+        )
+        .unwrap();
+        let ran = podman.try_sh("run --rm --network pasta:--allow,other.test lab true");
+        assert_ne!(ran.status, 0);
+        assert_contains(&ran.stderr, &["allow internet", "allow other.test"]);
+
         fs::remove_dir_all(&folder).unwrap();
         podman.sh("run --rm --network pasta:--allow,good.test,--deny,any lab true");
     });

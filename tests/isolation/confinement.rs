@@ -74,8 +74,12 @@ fn outside_sockets_are_closed_unless_a_rule_names_them() {
     for (socket, remedy) in [
         ("/tmp/missing", "start its server"),
         ("@bus", "socket file"),
+        ("/run/service", "allow just those"),
     ] {
-        let refused = confined(&format!("--allow unix:{socket}"), "echo ran");
+        let refused = confined(
+            &format!("--deny unix:$PWD/link --allow unix:{socket}"),
+            "echo ran",
+        );
         assert_eq!((refused.status, &*refused.stdout), (1, ""));
         assert_contains(&refused.stderr, &[socket, remedy]);
     }

@@ -2,13 +2,14 @@
 
 use std::ops::Range;
 use std::os::unix::ffi::OsStrExt;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::{env, fs, process};
 
 use nix::libc::{STDERR_FILENO, STDIN_FILENO, STDOUT_FILENO};
 use passt_engine::Proxy;
 use passt_fence::proxy::{Credentials, Url};
 use passt_inany::Addr;
+use passt_rules::{Action, Policy};
 use passt_sandbox::{Confinement, Protection};
 use tracing::info;
 
@@ -72,11 +73,37 @@ pub(crate) fn plan(description: &Description, files: &OwnFiles) -> Result<Option
             ),
         )?;
     }
+    check_denied_sockets(&description.config.policy)?;
     let mut confinement = Confinement::new(sockets())?;
     for (path, protection) in &files.0 {
         confinement.protect(path, *protection)?;
     }
     Ok(Some(confinement))
+}
+
+/// What is allowed is opened whole, so a `deny` that would take a part of it back is refused.
+fn check_denied_sockets(policy: &Policy) -> Result {
+    let real = |path: &Path| fs::canonicalize(path).unwrap_or_else(|_| path.into());
+    for allowed in policy.allowed_sockets() {
+        let (open, mut is_earlier) = (real(allowed), true);
+        for rule in policy.rules() {
+            let Some(path) = rule.pattern.unix_socket() else {
+                continue;
+            };
+            is_earlier &= path != allowed;
+            let closed = real(path);
+            let is_part = closed.starts_with(&open) && closed != open;
+            ensure(
+                rule.action == Action::Allow
+                    || !(is_part || (is_earlier && open.starts_with(&closed))),
+                format_args!(
+                    "cannot both deny {path:?} and allow {allowed:?}: Unix sockets are closed \
+                     already, so allow just those that the command needs"
+                ),
+            )?;
+        }
+    }
+    Ok(())
 }
 
 /// Logs our lines of the start-up summary.

@@ -59,6 +59,16 @@ impl Pattern {
         }
     }
 
+    /// Whether it matches the whole internet, or one IP version of it, on every port.
+    pub fn covers_internet(&self) -> bool {
+        (self.target.is_unbounded() || self.target == Target::Internet)
+            && self.scope.has_every_port()
+            && matches!(
+                self.scope.service,
+                Service::All | Service::Flows(Protocol::Tcp)
+            )
+    }
+
     /// The narrowest pattern that allows `subject`: by its name, if a name can open it.
     pub fn for_flow(subject: &Subject, host: &HostView) -> Option<Self> {
         let name = subject.name.filter(|_| subject.is_host(host) != Some(true));

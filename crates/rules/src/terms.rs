@@ -36,6 +36,15 @@ pub enum Detour {
 }
 
 impl Terms {
+    /// Whether they lead a name somewhere that does not depend on its address.
+    pub fn needs_no_address(&self) -> bool {
+        match &self.detour {
+            Some(Detour::Proxy(url)) => url.scheme.resolves_names(),
+            Some(Detour::Address(_) | Detour::Unix(_)) => true,
+            None => false,
+        }
+    }
+
     /// Takes the suffix `keyword value`, unless it is unknown or repeats an earlier one.
     pub(crate) fn add(&mut self, keyword: &str, value: &str) -> Result<(), Error> {
         match (keyword, &self.detour, self.upload) {

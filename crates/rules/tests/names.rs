@@ -36,16 +36,16 @@ fn allows(policy: &Policy, protocol: Protocol, name: &str, to: &str) -> bool {
 
 #[test]
 fn a_wildcard_covers_what_is_below_and_nothing_else() {
-    let policy = policy("deny gist.github.com, allow *.github.com, allow pypi.org, deny any");
+    let policy = policy("deny gist.source.test, allow *.source.test, allow files.test, deny any");
     for (name, expected) in [
-        ("api.github.com", true),
-        ("A.B.GitHub.com.", true),
-        ("pypi.org", true),
-        ("github.com", false),
-        ("gist.github.com", false),
-        ("notgithub.com", false),
-        ("api.github.com.example", false),
-        ("files.pypi.org", false),
+        ("api.source.test", true),
+        ("A.B.SourCe.test.", true),
+        ("files.test", true),
+        ("source.test", false),
+        ("gist.source.test", false),
+        ("notsource.test", false),
+        ("api.source.test.example", false),
+        ("files.files.test", false),
     ] {
         assert_eq!(
             allows(&policy, Tcp, name, "203.0.113.1:22"),
@@ -59,7 +59,7 @@ fn a_wildcard_covers_what_is_below_and_nothing_else() {
 
 #[test]
 fn a_label_cannot_pose_as_two() {
-    assert_eq!(Name::from_labels([&b"evil.github"[..], b"com"]), None);
+    assert_eq!(Name::from_labels([&b"evil.source"[..], b"test"]), None);
     assert_eq!(Name::from_labels([&b"a\r\nb"[..], b"com"]), None);
     let label = [b'a'; 63];
     let longest = Name::from_labels([&label[..], &label, &label, &label[..61]]);
@@ -268,13 +268,13 @@ fn the_index_finds_the_first_match() {
 #[test]
 fn a_file_reads_the_same_however_it_was_saved() {
     for file in [
-        &b"allow pypi.org\ndeny any\n"[..],
-        b"\xef\xbb\xbfALLOW\tPyPI.org.\r\n\r\n  Deny  any  ",
-        b"# caf\xe9\rallow\xc2\xa0pypi.org # wheels\rdeny any#the rest",
+        &b"allow files.test\ndeny any\n"[..],
+        b"\xef\xbb\xbfALLOW\tFiLEs.test.\r\n\r\n  Deny  any  ",
+        b"# caf\xe9\rallow\xc2\xa0files.test # wheels\rdeny any#the rest",
     ] {
         let mut read = Policy::default();
         read.push_lines(file).unwrap();
-        assert_eq!(read.to_string(), "allow pypi.org\ndeny any\n");
+        assert_eq!(read.to_string(), "allow files.test\ndeny any\n");
     }
 }
 
@@ -282,7 +282,7 @@ fn a_file_reads_the_same_however_it_was_saved() {
 fn a_bad_line_is_named_and_adds_nothing() {
     for (file, message) in [
         (
-            &b"# a\r\n\r\ndeny lan\r\npypi.org"[..],
+            &b"# a\r\n\r\ndeny lan\r\nfiles.test"[..],
             "line 4: expected \"allow RULE\"",
         ),
         (b"allow a.test b.test", "line 1: unexpected"),

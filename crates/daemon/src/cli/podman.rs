@@ -16,7 +16,8 @@ use super::options::{self, Options, Request};
 use crate::Mode;
 use crate::error::{Context, Result};
 
-/// Refuses a container's `deny` or `--isolate` that comes after an `allow` of `containers.conf`.
+/// Refuses a container's `deny` or `--isolate` that comes after an `allow` of `containers.conf`,
+/// and its allow-list after an `allow` of the whole internet.
 ///
 /// `policy` holds the rules of `options`, of which each source's end at its place in `ends`.
 pub(super) fn check_order(
@@ -39,22 +40,31 @@ pub(super) fn check_order(
     let sources = global.traffic.rules.len();
     let global_rules = ends[..sources.min(ends.len())].last().copied().unwrap_or(0);
     let all_rules = ends.last().copied().unwrap_or(0);
-    let find = |places: std::ops::Range<usize>, action| {
-        let mut rules = places.filter_map(|place| policy.rule(place));
-        rules.find(|rule| rule.action == action)
-    };
+    let rules = |places: std::ops::Range<usize>| places.filter_map(|place| policy.rule(place));
+    let mut allows = rules(0..global_rules).filter(|rule| rule.action == Action::Allow);
+    let mut own = rules(global_rules..all_rules);
     let isolates = options.traffic.isolate && !global.traffic.isolate;
-    let denial = find(global_rules..all_rules, Action::Deny)
-        .or_else(|| find(global_rules..all_rules, Action::Ask))
-        .map(|rule| format!("\"{rule}\""));
-    match (find(0..global_rules, Action::Allow), denial.or(isolates.then(|| "--isolate".into()))) {
-        (Some(allow), Some(denial)) => Err(format!(
-            "Podman puts \"{allow}\", from pasta_options in {file:?}, before this container's {denial}, \
-             and the first rule that matches decides: move it from that file to the containers that need it"
-        )
-        .into()),
-        _ => Ok(()),
-    }
+    let denial = own.clone().find(|rule| rule.action != Action::Allow);
+    let conflict = match denial {
+        Some(denial) => allows.next().zip(Some(format!("\"{denial}\""))),
+        None if isolates => allows.next().zip(Some("--isolate".into())),
+        // Alone, the container's rules would be an allow-list.
+        None => {
+            let listed = own.find(|rule| !rule.pattern.covers_internet());
+            let listed = listed.map(|rule| format!("\"{rule}\""));
+            allows
+                .find(|rule| rule.pattern.covers_internet())
+                .zip(listed)
+        }
+    };
+    match conflict {
+    Some((allow, own)) => Err(format!(
+        "Podman puts \"{allow}\", from pasta_options in {file:?}, before this container's {own}, \
+         and the first rule that matches decides: move it from that file to the containers that need it"
+    )
+    .into()),
+    None => Ok(()),
+}
 }
 
 /// Where the last file's `pasta_options` end in `args`, and that file.

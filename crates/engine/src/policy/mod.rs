@@ -50,7 +50,7 @@ pub(crate) use self::questions::{Question, Settled};
 use self::quota::FlowQuota;
 use self::record::Record;
 pub(crate) use self::record::Reports;
-pub(crate) use self::review::Review;
+pub(crate) use self::review::{Review, Sent};
 pub(crate) use self::route::{ProxyRequest, Route, Target};
 pub(crate) use self::topology::Topology;
 use self::uploads::Uploads;

@@ -37,7 +37,10 @@ impl Gatekeeper {
     /// Whether the guest's DNS messages are read.
     #[inline]
     pub(crate) fn reads_lookups(&self) -> bool {
-        self.records_names() || self.fence.filters_queries() || self.proxy().is_some()
+        self.records_names()
+            || self.fence.filters_queries()
+            || self.proxy().is_some()
+            || self.fence.has_tunnel_addresses(self.topology.host())
     }
 
     /// For the queries of a flow to port 53, if it is one whose queries count.

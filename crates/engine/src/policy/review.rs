@@ -18,11 +18,20 @@ pub(crate) enum Review {
     Close(CloseReason),
 }
 
+/// What the guest has sent on a connection.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Sent {
+    /// Nothing, or only datagrams, which are judged one by one.
+    Nothing,
+    /// Bytes that are being read, as strictly as the old rules asked.
+    Inspected,
+    Unread,
+}
+
 impl Gatekeeper {
     /// Judges the destination that the flow really has, and then the name in its stream.
     ///
-    /// `is_unread` says that the guest has sent bytes on a connection which nothing reads now.
-    pub(crate) fn review(&mut self, grant: &mut Grant, is_unread: bool, env: &mut Env) -> Review {
+    pub(crate) fn review(&mut self, grant: &mut Grant, sent: Sent, env: &mut Env) -> Review {
         // An undecided flow meets the new rules with its verdict.
         if grant.is_undecided() {
             return Review::Keep;
@@ -57,7 +66,8 @@ impl Gatekeeper {
         let needs_queries = decision.dns.is_some()
             && self.fence.filters_queries()
             && !self.passes_other_protocols(&decision);
-        if is_unread && (needs_names || needs_queries) {
+        let is_unread = sent == Sent::Unread;
+        if (sent != Sent::Nothing && needs_names) || (is_unread && needs_queries) {
             denial = denial.or(Some(Reason::Unreadable));
         }
         if let Some(reason) = denial {

@@ -8,7 +8,7 @@ use super::{End, Fate, Kind, Resources, Stream, Streams};
 use crate::api::CloseReason;
 use crate::io::{Counter, EntryId, Env, Side, Socket};
 use crate::link::{PROBE_TIMEOUT, Presence};
-use crate::policy::{Context, Refusal, Review};
+use crate::policy::{Context, Refusal, Review, Sent};
 
 impl Streams {
     /// Carries out what a handler has returned.
@@ -141,7 +141,7 @@ impl Streams {
             };
             let review = match &mut stream.kind {
                 Kind::Relay(relay) => relay.review(&mut stream.grant, cx.gate, cx.env),
-                _ => cx.gate.review(&mut stream.grant, false, cx.env),
+                _ => cx.gate.review(&mut stream.grant, Sent::Nothing, cx.env),
             };
             cx.env.limits().set_quota(id, stream.grant.quota());
             if let Review::Close(reason) = review {

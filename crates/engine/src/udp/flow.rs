@@ -16,7 +16,7 @@ use crate::api::{CloseReason, FlowId, FlowStatus};
 use crate::io::{Budget, Counter, EntryId, HeldDatagram, Key, PerSide, Side, SocketId};
 use crate::link::icmp::{self, GuestError, Unreachable};
 use crate::link::{DatagramBatch, Fragmentation, MAX_TRACED_HOPS, PROBE_TIMEOUT, Presence};
-use crate::policy::{Context, Grant, Review, Topology};
+use crate::policy::{Context, Grant, Review, Sent, Topology};
 
 /// How long a refusal may take, after which a flow keeps its IP version.
 const REFUSAL_TIMEOUT: Duration = Duration::from_secs(1);
@@ -488,7 +488,7 @@ impl Flow {
             .gate
             .topology()
             .is_multipoint(self.grant.origin().asked().addr);
-        match cx.gate.review(&mut self.grant, false, cx.env) {
+        match cx.gate.review(&mut self.grant, Sent::Nothing, cx.env) {
             // It was judged for the host or for its sender too. The next datagram opens it again.
             Review::Keep if is_multipoint && !self.grant.is_undecided() => {
                 Review::Close(CloseReason::Ended)

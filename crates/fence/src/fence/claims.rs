@@ -25,8 +25,17 @@ impl Fence {
             (Route::ProxyItself, Some((scheme, credentials))) => {
                 Some(Inspector::to_proxy(scheme, credentials.cloned()))
             }
-            _ => (records_names || flow.mode != Mode::Record)
-                .then(|| Inspector::new(flow.mode, flow.real.port)),
+            _ => (records_names || flow.mode != Mode::Record).then(|| {
+                let inspector = Inspector::new(flow.mode, flow.real.port);
+                match flow.mode {
+                    Mode::Record if flow.audits_names => inspector.reading_every_request(),
+                    // As a proxy, a server that is allowed by address could lead round the list.
+                    Mode::BlockList if self.policy.has_names() && self.policy.is_allow_list() => {
+                        inspector.refusing_ambiguity()
+                    }
+                    _ => inspector,
+                }
+            }),
         }
     }
 
@@ -85,9 +94,12 @@ impl Fence {
         // Keeping a record must not change what is allowed.
         let is_for_our_proxy = flow.route == Route::HttpProxy && claim.target.is_some();
         if (flow.mode == Mode::Record || is_for_host) && !is_for_our_proxy {
+            // The rule for its address will allow a flow that no lookup has led to.
+            let is_by_address =
+                claim.target.is_none() && flow.name.is_none() && flow.audited.is_some();
             decision.audited = decision
                 .audited
-                .filter(|_| flow.audits_names && !is_for_host);
+                .filter(|_| flow.audits_names && !is_for_host && !is_by_address);
             (decision.verdict, decision.reason) = (flow.verdict, flow.reason);
         }
         decision

@@ -7,10 +7,10 @@ use passt_inany::{Addr, Endpoint, Port};
 use passt_rules::{Denial, Detour, HostView, Name, Pattern, Protocol, Subject, Verdict};
 
 use super::{Decision, Fence, Route, Topic};
-use crate::Reason;
 use crate::dns::{DnsServer, is_benchmarking};
 use crate::inspect::Mode;
 use crate::proxy::Scheme;
+use crate::{Proxy, Reason};
 
 const HTTP: Port = Port(80);
 
@@ -94,18 +94,7 @@ impl Fence {
             .resolved
             .filter(|_| decision.name_to_resolve().is_some())
         {
-            // Whoever runs the name's zone chooses where it leads.
-            let found = Endpoint::new(addr, real.port);
-            let there = self.audit(
-                protocol,
-                self.judge_with(
-                    protocol,
-                    found,
-                    decision.name.as_deref(),
-                    decision.is_approved,
-                    host,
-                ),
-            );
+            let there = self.judge_resolved(protocol, &decision, addr, host);
             if !there.is_allowed() || there.audited.is_some() {
                 (decision.verdict, decision.reason, decision.audited) =
                     (there.verdict, there.reason, there.audited);
@@ -118,12 +107,48 @@ impl Fence {
         decision
     }
 
+    /// Judges the `addr` that was found for the name of `flow`. Whoever runs its zone has chosen that.
+    fn judge_resolved(
+        &self,
+        protocol: Protocol,
+        flow: &Decision,
+        addr: Addr,
+        host: &HostView,
+    ) -> Decision {
+        let (found, name) = (Endpoint::new(addr, flow.real.port), flow.name.as_deref());
+        let is_new_question = name.is_some_and(|name| {
+            self.policy
+                .asks_about_address(&self.nameless(protocol, found, true).named(name), host)
+        });
+        let is_approved = flow.is_approved && !is_new_question;
+        let mut there = self.judge_with(protocol, found, name, is_approved, host);
+        if is_new_question && there.reason == Some(Reason::Unanswered) {
+            there = there.denied(match host.owns(addr) {
+                true => Reason::NameLedToHost,
+                false => Reason::NameLedIntoLan,
+            });
+        }
+        self.audit(protocol, there)
+    }
+
+    /// Whether a tunnel on the host may answer names with on-link addresses. Only their lookups
+    /// tell those from the LAN.
+    pub fn has_tunnel_addresses(&self, host: &HostView) -> bool {
+        self.policy.restricts()
+            && host
+                .on_link
+                .iter()
+                .any(|subnet| is_benchmarking(subnet.addr()))
+    }
+
     /// `decision`, or what becomes of it while the fence audits.
     pub(super) fn audit(&self, protocol: Protocol, mut decision: Decision) -> Decision {
         if !self.audits {
             return decision;
         }
-        decision.audits_names = std::mem::replace(&mut decision.mode, Mode::Record) != Mode::Record;
+        let mode = std::mem::replace(&mut decision.mode, Mode::Record);
+        // The rule that would allow a denied flow may be about a name.
+        decision.audits_names = mode != Mode::Record || decision.reason.is_some();
         let is_waived =
             |reason: &mut Reason| reason.is_up_to_the_rules() || *reason == Reason::EncryptedDns;
         decision.audited = decision.reason.take_if(is_waived);
@@ -188,8 +213,20 @@ impl Fence {
         let names = self.names(real.addr, now);
         let mut decisions =
             names.map(|name| self.judge_with(protocol, real, Some(&name), false, host));
+        let exempts_names = self.proxy.as_ref().is_some_and(Proxy::has_name_exemptions);
+        // A hosts file lists one server's aliases, but looked-up names may be different sites.
+        let needs_proxy = |other: &Decision| {
+            let is_looked_up = |name| self.hosts.addresses(name).next().is_none();
+            other.is_allowed()
+                && other.route != Route::Direct
+                && other.detour().is_none()
+                && other.name.as_deref().is_some_and(is_looked_up)
+        };
         match decisions.next() {
-            Some(likeliest) if likeliest.is_allowed() => likeliest,
+            Some(likeliest) if likeliest.is_allowed() => match likeliest.route {
+                Route::Direct if exempts_names => decisions.find(needs_proxy).unwrap_or(likeliest),
+                _ => likeliest,
+            },
             Some(likeliest) => match decisions.find(Decision::is_allowed) {
                 Some(allowed) => allowed,
                 // The question was about the likeliest name.
@@ -227,14 +264,17 @@ impl Fence {
     ) -> Decision {
         let is_synthetic = self.synthetic.name(real.addr).is_some();
         let nameless = self.nameless(protocol, real, name.is_some());
+        let name = name.filter(|name| !self.policy.asks_about_address(&nameless.named(name), host));
         let subject = name.map_or(nameless, |name| nameless.named(name));
         let topic = Topic::flows(protocol, name, real.addr, real.port);
         let mut decision = self.decide(&subject, topic, is_approved, real, host);
+        // Only the question has kept an approved name from being resolved.
+        let lacks_address = is_synthetic && !decision.is_approved;
         let scheme = match decision.detour() {
             Some(Detour::Proxy(url)) => Some(url.scheme),
             Some(_) => None,
             None => (self.proxy.as_ref())
-                .filter(|proxy| is_synthetic || proxy.takes(real.addr, &subject, host))
+                .filter(|proxy| lacks_address || proxy.takes(real.addr, &subject, host))
                 .map(|proxy| proxy.scheme),
         };
         decision.route = match scheme {

@@ -3,7 +3,7 @@
 use std::time::Instant;
 
 use passt_inany::{Addr, Family};
-use passt_rules::{Denial, Detour, Name, Verdict};
+use passt_rules::{Denial, Name, Verdict};
 
 use super::{Fence, Topic, spells_an_address};
 use crate::Reason;
@@ -148,8 +148,9 @@ impl Fence {
         if verdict.is_allowed && !permits(&name) {
             return Lookup::denied(Reason::Hook, Some(name), reply(query.denial()));
         }
-        let stays_here =
-            resolution == Resolution::Proxy || is_undecided || self.needs_no_address(verdict);
+        let stays_here = resolution == Resolution::Proxy
+            || is_undecided
+            || self.needs_no_address(&name, verdict);
         let action = if !verdict.is_allowed {
             reply(query.denial())
         } else if let Some(answer) = self.answer_from_hosts(&query, pending) {
@@ -193,15 +194,11 @@ impl Fence {
         verdict
     }
 
-    /// Whether the rule behind `verdict` leads somewhere that does not depend on the name's address.
-    fn needs_no_address(&self, verdict: Verdict) -> bool {
+    /// Whether the rule behind `verdict`, or one for `name` on another port, needs no address for it.
+    fn needs_no_address(&self, name: &Name, verdict: Verdict) -> bool {
         let terms = verdict.rule.and_then(|rule| self.policy.terms(rule));
-        terms
-            .and_then(|terms| terms.detour.as_ref())
-            .is_some_and(|detour| match detour {
-                Detour::Proxy(url) => url.scheme.resolves_names(),
-                Detour::Address(_) | Detour::Unix(_) => true,
-            })
+        terms.is_some_and(|terms| terms.needs_no_address())
+            || (self.gives_synthetic && self.policy.leads_elsewhere(name))
     }
 
     /// A name that we answer for ourselves exists below every search domain, as with a proxy.

@@ -4,11 +4,12 @@ use std::time::Duration;
 
 use passt_fence::dns::{DnsServer, Hosts};
 use passt_fence::inspect::Mode;
-use passt_fence::{NewFlow, Reason, Route};
+use passt_fence::proxy::Scheme;
+use passt_fence::{NewFlow, Reason, Route, Topic};
 use passt_rules::Protocol::{Tcp, Udp};
 use simple_dns::TYPE;
 
-use crate::guest::{Guest, address_in, endpoint, question};
+use crate::guest::{Guest, address_in, endpoint, proxy, question};
 
 #[test]
 fn a_lookup_opens_its_address_on_the_rules_ports_for_a_while() {
@@ -182,4 +183,91 @@ fn allowed_names_in_the_hosts_file_work() {
         [ask("mirror.test"), ask("bad.test")],
         [Some("203.0.113.1".into()), None]
     );
+}
+
+#[test]
+fn an_answer_about_a_name_opens_neither_the_host_nor_the_lan() {
+    for (addr, reason) in [
+        ("192.0.2.2", Reason::NameLedToHost),
+        ("10.0.0.9", Reason::NameLedIntoLan),
+    ] {
+        let mut guest = Guest::new("ask host, ask lan, ask internet");
+        let (name, real) = ("a.test".parse().unwrap(), endpoint(&format!("{addr}:80")));
+        let synthetic = endpoint(&format!("{}:80", guest.synthetic("a.test")));
+        let once = NewFlow {
+            is_approved: true,
+            resolved: Some(real.addr),
+            ..NewFlow::new(Tcp, synthetic)
+        };
+        assert_eq!(
+            guest.fence.judge(once, &guest.host, guest.now).reason,
+            Some(reason)
+        );
+
+        guest
+            .fence
+            .remember(Topic::Name(Tcp, &name, real.port), true);
+        assert_eq!(guest.resolve("a.test", addr).unwrap(), addr);
+        let question = guest.judge(Tcp, &real.to_string());
+        assert_eq!(
+            (question.reason, question.name),
+            (Some(Reason::Unanswered), None)
+        );
+        guest
+            .fence
+            .remember(Topic::Addr(Tcp, real.addr, real.port), true);
+        assert!(guest.reaches(&real.to_string()));
+    }
+}
+
+#[test]
+fn a_route_holds_behind_an_allow_for_something_else() {
+    for first in ["tcp:any:22", "dns:any", "tcp:db.test:22"] {
+        let mut guest = Guest::new(&format!(
+            "allow {first}, allow tcp:db.test:5432 to unix:/run/db"
+        ));
+        let addr = guest.synthetic("db.test");
+        assert_eq!(
+            guest.route(Tcp, &format!("{addr}:5432")),
+            Some(Route::Service)
+        );
+    }
+}
+
+#[test]
+fn an_exempt_name_takes_no_other_site_at_its_address_round_the_proxy() {
+    let mut guest = Guest::behind(proxy(Scheme::Socks5, "a.test"), "");
+    for (name, route) in [
+        ("a.test", Route::Direct),
+        ("b.test", Route::Tunnel),
+        ("a.test", Route::Tunnel),
+    ] {
+        guest.resolve(name, "203.0.113.1");
+        assert_eq!(guest.route(Tcp, "203.0.113.1:443"), Some(route), "{name}");
+    }
+}
+
+#[test]
+fn an_exempt_name_goes_direct_once_it_is_approved() {
+    let mut guest = Guest::behind(proxy(Scheme::Socks5h, "a.test"), "ask internet");
+    for (name, route) in [("a.test", Route::Direct), ("b.test", Route::Tunnel)] {
+        let to = endpoint(&format!("{}:443", guest.synthetic(name)));
+        let flow = NewFlow {
+            is_approved: true,
+            ..NewFlow::new(Tcp, to)
+        };
+        let decision = guest.fence.judge(flow, &guest.host, guest.now);
+        assert_eq!((decision.reason, decision.route), (None, route));
+        assert_eq!(decision.name_to_resolve().is_some(), route == Route::Direct);
+    }
+}
+
+#[test]
+fn lookups_are_read_where_a_tunnel_puts_sites_on_the_link() {
+    let mut guest = Guest::new("deny lan");
+    assert!(!guest.fence.has_tunnel_addresses(&guest.host));
+    guest.host.on_link.push("198.18.0.1/16".parse().unwrap());
+    assert!(guest.fence.has_tunnel_addresses(&guest.host));
+    guest.resolve("a.test", "198.18.0.7");
+    assert!(guest.reaches("198.18.0.7:443") && !guest.reaches("198.18.0.8:443"));
 }

@@ -20,6 +20,8 @@ pub(crate) struct Stream<'a> {
     /// How much of that was never copied.
     pub(crate) unread: usize,
     pub(crate) names: Vec<String>,
+    /// The names that an audit would have denied.
+    pub(crate) audited: Vec<String>,
     pub(crate) refusal: Option<Reason>,
 }
 
@@ -35,6 +37,7 @@ impl<'a> Stream<'a> {
             delivered: Vec::new(),
             unread: 0,
             names: Vec::new(),
+            audited: Vec::new(),
             refusal: None,
         }
     }
@@ -83,6 +86,8 @@ impl<'a> Stream<'a> {
                     let decision = fence.judge_claim(&self.flow, claim, host, *now);
                     self.names
                         .extend(decision.name.iter().map(|name| name.to_string()));
+                    let audited = decision.audited.and(decision.name.as_ref());
+                    self.audited.extend(audited.map(|name| name.to_string()));
                     self.refusal = decision.reason;
                     self.inspector.allow(decision.mode, decision.proxy_name());
                 }

@@ -436,3 +436,28 @@ fn a_name_for_the_record_holds_nothing_up() {
         assert_eq!(stream.inspector.next(), Next::Done);
     }
 }
+
+#[test]
+fn a_proxy_that_is_allowed_by_address_takes_no_request_that_cannot_be_judged() {
+    let mut guest = Guest::new("allow good.test, allow 203.0.113.1");
+    let connect = "CONNECT bad.test:443 HTTP/1.1\r\n\r\n";
+    for request in [
+        "GET http://user@bad.test/ HTTP/1.1\r\n\r\n".into(),
+        post("Content-Length: +0\r\n\r\n") + connect,
+        format!("{GOOD}\0\r\n{connect}"),
+    ] {
+        assert_eq!(refusal(&mut guest, OTHER, request), Some(Ambiguous));
+    }
+    assert_eq!(refusal(&mut guest, OTHER, BAD.repeat(2)), None);
+}
+
+#[test]
+fn an_audit_reports_every_request_even_under_rules_without_names() {
+    let mut guest = Guest::new("deny any");
+    guest.fence.set_audit(true);
+    guest.resolve("good.test", "203.0.113.1");
+    let requests = format!("{GOOD}{BAD}GET http://third.test/ HTTP/1.1\r\n\r\n");
+    let mut stream = Stream::open(&mut guest, WEB);
+    assert_eq!(stream.send(&requests).text(), requests);
+    assert_eq!(stream.audited, ["good.test", "bad.test", "third.test"]);
+}

@@ -83,6 +83,8 @@ struct Places {
     lookups: u32,
     /// There are more, in `RuleList::by_port`.
     has_more: bool,
+    /// One of them [needs no address](Terms::needs_no_address).
+    leads_elsewhere: bool,
 }
 
 #[derive(Clone, Debug, Default)]
@@ -112,9 +114,11 @@ impl RuleList {
             .extend(pattern.terms.clone().map(|terms| (place as usize, terms)));
         let decides_lookups = self.at(place as usize).decides_lookups();
         let lookups = if decides_lookups { place } else { u32::MAX };
+        let leads_elsewhere = pattern.terms().is_some_and(Terms::needs_no_address);
         if let Some(places) = self.places.get_mut(entry.target.index()) {
             places.lookups = places.lookups.min(lookups);
             places.has_more = true;
+            places.leads_elsewhere |= leads_elsewhere;
             self.index_by_port(&entry, place);
         } else {
             reserve(&mut self.places, 1);
@@ -122,6 +126,7 @@ impl RuleList {
                 first: place,
                 lookups,
                 has_more: false,
+                leads_elsewhere,
             });
         }
     }
@@ -221,6 +226,16 @@ impl RuleList {
             is_mentioned |= self.targets.get(id).contains_name(name);
         });
         is_mentioned
+    }
+
+    /// Whether one of those rules [needs no address](Terms::needs_no_address).
+    pub(crate) fn leads_elsewhere(&self, name: &str) -> bool {
+        let mut is_found = false;
+        self.targets.visit_candidates([], Some(name), |id| {
+            is_found |=
+                self.places[id.index()].leads_elsewhere && self.targets.get(id).contains_name(name);
+        });
+        is_found
     }
 
     /// The first rule for exactly `target`.

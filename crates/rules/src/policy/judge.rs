@@ -82,6 +82,23 @@ impl Policy {
         }
     }
 
+    /// Whether an `ask` rule for addresses holds `subject` at one that its name could not open.
+    /// The user must then be asked about the address: the name would hide where it leads.
+    pub fn asks_about_address(&self, subject: &Subject, host: &HostView) -> bool {
+        let place = self
+            .asks()
+            .then(|| self.judge(subject, host).rule)
+            .flatten();
+        place.map(|place| self.at(place)).is_some_and(|rule| {
+            rule.action == Action::Ask
+                && !rule.decides_lookups()
+                && matches!(
+                    out_of_reach(rule.scope, subject, host),
+                    Some(Denial::NameLedToHost | Denial::NameLedIntoLan)
+                )
+        })
+    }
+
     /// `real`, the verdict on where a flow leads, unless an earlier `deny` is for exactly the
     /// address that the guest `asked` for, such as its gateway's.
     pub fn judge_alias(&self, protocol: Protocol, asked: Endpoint, real: Verdict) -> Verdict {
@@ -131,6 +148,11 @@ impl Policy {
     pub fn allows_any_query(&self) -> bool {
         let rule = self.own.find_for_lookup("", |target| !target.is_name());
         self.verdict(rule).is_allowed
+    }
+
+    /// Whether a rule for `name` leads somewhere that does not depend on the name's address.
+    pub fn leads_elsewhere(&self, name: &Name) -> bool {
+        self.own.leads_elsewhere(name.as_str())
     }
 
     /// Whether a rule is for `name` itself or a wildcard that covers it, on any port.

@@ -28,7 +28,7 @@ SPEC is \"none\", or [[ADDR][%INTERFACE]/]ITEM,... where an ITEM is
   ~PORT[-PORT]                      except these
   all                               every port outside the host's ephemeral range
   auto                              pasta only: ports that have a listener; its default, unless
-                                    there is a rule, --proxy or --isolate
+                                    there is a rule, --learn, --proxy or --isolate
 
 RULE is [tcp:|udp:|icmp:]TARGET[:PORT[-PORT]], where TARGET is an address, a CIDR range (IPv6 in
 brackets before a port), \"internet\", \"host\", \"lan\", \"any\", or names:

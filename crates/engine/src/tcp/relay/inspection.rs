@@ -7,7 +7,7 @@ use passt_rules::Protocol;
 use super::Relay;
 use crate::api::CloseReason;
 use crate::io::{EntryId, Env, Owner, Side};
-use crate::policy::{Gatekeeper, Grant, Review};
+use crate::policy::{Gatekeeper, Grant, Review, Sent};
 use crate::tcp::Resources;
 use crate::tcp::dial::STREAM_INTEREST;
 use crate::tcp::inspect::Filter;
@@ -27,7 +27,12 @@ impl Relay {
         env: &mut Env,
     ) -> Review {
         let has_sent = self.connection.bytes_from_guest() > 0;
-        let review = gate.review(grant, has_sent && self.filter.is_none(), env);
+        let sent = match self.filter {
+            _ if !has_sent => Sent::Nothing,
+            Some(_) => Sent::Inspected,
+            None => Sent::Unread,
+        };
+        let review = gate.review(grant, sent, env);
         let is_untouched = self.filter.as_deref().is_none_or(Filter::is_untouched);
         if !has_sent && is_untouched {
             self.start_inspection(grant, gate, env);

@@ -203,7 +203,9 @@ impl Inspector {
             Position::AfterUpgrade | Position::AfterConnect
         );
         match message {
-            _ if self.mode == Mode::Record && !self.is_proxied() => self.pass_rest(),
+            _ if self.mode == Mode::Record && !self.is_proxied() && !self.reads_every_request => {
+                self.pass_rest()
+            }
             Message::Request(request) if self.is_mere_text(&request) => {
                 self.send_held();
                 self.response = FirstResponse::Past;

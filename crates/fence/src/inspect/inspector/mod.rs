@@ -36,7 +36,7 @@ const WEB_PORTS: [Port; 2] = [HTTP, Port(443)];
 /// What depends on the names in a stream.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Mode {
-    /// Only the record. Nothing is held up, and reading ends with the first message.
+    /// Only the record. Nothing is held up, and except in an audit, reading ends with the first message.
     Record,
     /// The destination is allowed, unless a name in the stream is denied.
     BlockList,
@@ -70,6 +70,10 @@ pub enum Next<'a> {
 pub struct Inspector {
     state: State,
     mode: Mode,
+    /// Under [`Mode::Record`], it reads past the first message.
+    reads_every_request: bool,
+    /// Under [`Mode::BlockList`], it refuses what it cannot follow.
+    refuses_ambiguity: bool,
     /// The port of the server that gets the stream.
     port: Port,
     peer: Peer,
@@ -142,6 +146,8 @@ impl Inspector {
         Self {
             state: State::Message(Reader::default()),
             mode,
+            reads_every_request: false,
+            refuses_ambiguity: false,
             port,
             peer: Peer::Destination,
             credentials: None,
@@ -178,6 +184,20 @@ impl Inspector {
             peer: Peer::KnownProxy,
             credentials,
             ..Self::new(Mode::AllowList, HTTP)
+        }
+    }
+
+    pub(crate) fn reading_every_request(self) -> Self {
+        Self {
+            reads_every_request: true,
+            ..self
+        }
+    }
+
+    pub(crate) fn refusing_ambiguity(self) -> Self {
+        Self {
+            refuses_ambiguity: true,
+            ..self
         }
     }
 
@@ -330,7 +350,7 @@ impl Inspector {
     /// Whether we must know where each request ends. With a proxy, a mistake could put our
     /// credentials into a body.
     fn is_exact(&self) -> bool {
-        self.mode == Mode::AllowList || self.is_proxied()
+        self.mode == Mode::AllowList || self.refuses_ambiguity || self.is_proxied()
     }
 
     /// Whether a first message that is not plain HTTP would simply take a tunnel.
