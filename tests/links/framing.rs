@@ -118,7 +118,9 @@ fn a_frame_of_the_largest_mtu_is_accepted() {
     lab(|| {
         let (_, link) = Frames::passt("");
         let (server, payload) = (REMOTE.udp((FAR4, 7000)), noise(65507));
-        let frame = frames::udp((HOST4, 5000), (FAR4, 7000), &payload);
+        let mut frame = frames::udp((HOST4, 5000), (FAR4, 7000), &payload);
+        // The path needs fragments. This moves the DF bit into the identification, and keeps the sum.
+        frame.swap(18, 20);
         assert_eq!(frame.len(), 65549);
         for _ in 0..8 {
             link.send(&frame);

@@ -54,9 +54,12 @@ pub(crate) fn write(sh: &Shell, share: &Path) -> Result<()> {
         doc.join("copyright"),
         format!("{choice}{}", licences.join("\n")),
     )?;
-    cmd!(sh, "cp --recursive --no-preserve=mode docs/. {doc}")
-        .quiet()
-        .run()?;
+    cmd!(
+        sh,
+        "cp --recursive --no-preserve=mode docs/. CHANGELOG.md {doc}"
+    )
+    .quiet()
+    .run()?;
     Ok(())
 }
 
