@@ -21,17 +21,12 @@ use crate::{Shape, Sink, Span};
 /// The longest read: a header, and an Ethernet frame around the largest IPv6 packet.
 const MAX_READ: usize = VirtioNetHeader::LEN + 18 + 40 + 65535;
 /// Both directions share one buffer. They use this much of it, which stays in a core's
-/// cache. Only a big frame uses more, and a batch of several flows.
+/// cache. Only a big frame uses more.
 const BATCH_BYTES: usize = 5 * MAX_READ;
-/// Flows take turns on the tap, and each costs a system call for a batch. So each of up to this
-/// many gets `BATCH_BYTES`.
-const MAX_SHARES: usize = 6;
-const BUFFER: usize = MAX_SHARES * BATCH_BYTES;
-const _: () = assert!(BUFFER >= VirtioNetHeader::LEN + MAX_BIG_FRAME);
+const BUFFER: usize = VirtioNetHeader::LEN + MAX_BIG_FRAME;
+const _: () = assert!(BUFFER >= BATCH_BYTES);
 /// The most frames read in a row.
 const MAX_READS: usize = 64;
-/// Frames up to this size earn their flow no share.
-const SMALL: usize = 1024;
 
 /// A tap device whose frames carry a virtio-net header.
 ///
@@ -134,29 +129,6 @@ impl TapLink {
     }
 }
 
-/// The ports of the flows that have large frames in a batch.
-#[derive(Default)]
-struct Shares(ArrayVec<[u8; 4], MAX_SHARES>);
-
-impl Shares {
-    fn note(&mut self, offload: Offload, frame: &[u8]) {
-        let transport = offload
-            .checksum_start()
-            .and_then(|start| frame.get(start..));
-        if let Some(ports) = transport.and_then(<[u8]>::first_chunk)
-            && frame.len() > SMALL
-            && !self.0.contains(ports)
-        {
-            let _ = self.0.try_push(*ports);
-        }
-    }
-
-    /// How much the batch may hold.
-    fn bytes(&self) -> usize {
-        self.0.len().max(1) * BATCH_BYTES
-    }
-}
-
 /// Writes a frame that has room for its virtio header before it.
 fn write_slot(mut tap: &File, slot: &mut [u8], offload: Offload) -> io::Result<usize> {
     let header = VirtioNetHeader::new(offload, 1);
@@ -201,8 +173,7 @@ impl Link for TapLink {
 
     fn receive(&mut self, deliver: &mut dyn FnMut(&Batch<'_>)) -> bool {
         let mut has_more = true;
-        let (mut batch, mut free) = (Batch::new(), &mut self.buffer[..]);
-        let mut shares = Shares::default();
+        let (mut batch, mut free) = (Batch::new(), &mut self.buffer[..BATCH_BYTES]);
         for _ in 0..MAX_READS {
             let Ok(len) = self.tap.read(free) else {
                 has_more = false;
@@ -211,11 +182,10 @@ impl Link for TapLink {
             let (read, rest) = free.split_at_mut(len.min(free.len()));
 
             if let Ok((header, frame)) = VirtioNetHeader::read_from_prefix(read) {
-                shares.note(header.offload(), frame);
                 // A batch holds more than `MAX_READS` frames.
                 let _ = batch.push(header.offload(), [frame.into()]);
             }
-            if BUFFER - rest.len() + MAX_READ > shares.bytes() {
+            if rest.len() < MAX_READ {
                 break;
             }
             free = rest;

@@ -123,13 +123,6 @@ impl HostSocket for KernelSocket {
         self.socket.discard(count)
     }
 
-    fn peekable(&mut self) -> usize {
-        match self.has_peek_offset {
-            true => self.socket.unread().unwrap_or(0),
-            false => 0,
-        }
-    }
-
     fn shutdown(&mut self) -> io::Result<()> {
         self.socket.shutdown()
     }

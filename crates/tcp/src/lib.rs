@@ -58,7 +58,6 @@
 
 mod backlog;
 mod connection;
-mod discard;
 mod guest_sink;
 mod isn;
 #[cfg(feature = "linux")]

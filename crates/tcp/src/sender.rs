@@ -5,7 +5,6 @@ use std::time::{Duration, Instant};
 
 use passt_wire::{Full, SpanMut};
 
-use crate::discard::DiscardCursor;
 use crate::guest_sink::{DataRequest, Header};
 use crate::ranges::Range;
 use crate::recovery::Recovery;
@@ -53,7 +52,8 @@ impl From<io::Error> for Stop {
 
 #[derive(Debug)]
 pub(crate) struct Sender {
-    discarded: DiscardCursor,
+    /// The socket's first byte.
+    in_socket: Seq,
     /// Sent and not acknowledged. The FIN does not count.
     pub(crate) flight: Range,
     pub(crate) fin: Fin,
@@ -80,7 +80,7 @@ impl Sender {
     /// `first` is the number of the first byte.
     pub(crate) fn new(first: Seq) -> Self {
         Self {
-            discarded: DiscardCursor::new(first),
+            in_socket: first,
             flight: Range {
                 start: first,
                 end: first,
@@ -140,7 +140,7 @@ impl Sender {
 
     /// How many bytes the socket has beyond the flight, counting up to `LIMIT`.
     pub(crate) fn unsent<const LIMIT: usize>(&self, socket: &mut impl HostSocket) -> usize {
-        let offset = self.discarded.offset(self.flight.end);
+        let offset = self.flight.end.since(self.in_socket);
         match socket.peek(offset, &[SpanMut::from(&mut [0; LIMIT][..])]) {
             Ok(Peeked {
                 len: 0,
@@ -265,18 +265,10 @@ impl Sender {
 
     /// Frees what the guest has acknowledged, which opens the host's window.
     pub(crate) fn discard(&mut self, socket: &mut impl HostSocket) -> io::Result<()> {
-        self.discarded.discard(self.flight, socket)
-    }
-
-    /// As [`Sender::discard`], but less often while the guest's window holds the stream back.
-    pub(crate) fn discard_in_batches(
-        &mut self,
-        host: &mut HostSide<'_, impl HostSocket>,
-    ) -> io::Result<()> {
-        if self.readable && self.window < self.flight.len() + self.burst {
-            self.discarded.gather(self.flight, host)
-        } else {
-            self.discard(host.socket)
+        let first = std::mem::replace(&mut self.in_socket, self.flight.start);
+        match self.flight.start.since(first) {
+            0 => Ok(()),
+            acked => socket.discard(acked),
         }
     }
 
@@ -299,7 +291,7 @@ impl Sender {
                 seq: range.start,
                 ..header
             },
-            offset: self.discarded.offset(range.start),
+            offset: range.start.since(self.in_socket),
             len: range.len(),
             mss: self.segment_len() as u16,
             may_finish: may_finish && hole.is_none(),

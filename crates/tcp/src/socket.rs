@@ -27,14 +27,6 @@ pub trait HostSocket {
     /// Drops the first `count` received bytes, all of which have been peeked.
     fn discard(&mut self, count: usize) -> io::Result<()>;
 
-    /// How many received bytes [`peek`](Self::peek) can reach without copying those before them.
-    ///
-    /// If that is many, a slow guest's acknowledgements are gathered for one
-    /// [`discard`](Self::discard). With the default each has its own.
-    fn peekable(&mut self) -> usize {
-        0
-    }
-
     /// Ends the stream to the peer.
     fn shutdown(&mut self) -> io::Result<()>;
 

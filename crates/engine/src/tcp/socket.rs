@@ -12,11 +12,6 @@ use super::dial::STREAM_INTEREST;
 use super::time_wait::allow_reuse;
 use crate::io::{EntryId, Env, Owner, Quota, Side, Socket, zero_if_would_block};
 
-/// The kernel announces data as both of these.
-const DATA: Interest = Interest::READ.union(Interest::URGENT);
-/// After this many reports of data with no read between them, we stop asking for more.
-const MAX_UNHEEDED: u8 = 2;
-
 /// Without `SO_PEEK_OFF`, every read copies all that is in flight again, so little may be.
 const MAX_SKIPPED: usize = 512 << 10;
 /// The longest keep-alive interval that Linux takes, in seconds, and the most probes.
@@ -49,11 +44,6 @@ pub(super) struct PeerSocket {
     peer_closed: bool,
     /// The peer has sent urgent data, at which reads stop short.
     saw_urgent: bool,
-    /// Reports of data since the last read.
-    unheeded: u8,
-    /// Data goes unreported until the socket is drained: while the guest is the slower
-    /// side, each of the peer's segments would wake us for nothing.
-    muted: bool,
     has_failed: bool,
     /// Which side had closed first, once we have shut the socket down.
     first_to_close: Option<Closer>,
@@ -67,8 +57,6 @@ impl PeerSocket {
             paid: 0,
             peer_closed: false,
             saw_urgent: false,
-            unheeded: 0,
-            muted: false,
             has_failed: false,
             first_to_close: None,
         }
@@ -198,9 +186,6 @@ impl Peer<'_> {
                 .set_option(libc::SOL_SOCKET, libc::SO_PEEK_OFF, -1);
             self.inner.cursor = Cursor::Unset;
         }
-        // The caller reads until the socket is drained, and needs to hear of more.
-        self.inner.unheeded = 0;
-        self.mute(false);
         &*self.inner.socket
     }
 
@@ -210,12 +195,6 @@ impl Peer<'_> {
         inner.peer_closed |= ready.contains(Interest::READ_CLOSED);
         inner.has_failed |= ready.contains(Interest::ERROR);
         inner.saw_urgent |= ready.contains(Interest::URGENT);
-        if ready.contains(Interest::READ) && !inner.muted {
-            inner.unheeded = inner.unheeded.saturating_add(1);
-            if inner.unheeded > MAX_UNHEEDED {
-                self.mute(true);
-            }
-        }
     }
 
     #[inline]
@@ -237,28 +216,17 @@ impl Peer<'_> {
             (Some(len), _) if len == room.iter().map(|span| span.len()).sum() => Rest::More,
             _ => Rest::Drained,
         };
-        inner.unheeded = 0;
-        if rest != Rest::More {
-            self.mute(false);
-        }
         Ok(Peeked {
             len: len.unwrap_or(0),
             rest,
         })
     }
 
-    fn mute(&mut self, muted: bool) {
-        if std::mem::replace(&mut self.inner.muted, muted) != muted {
-            self.watch_anew();
-        }
-    }
-
     /// This also reports what is so now.
     fn watch_anew(&mut self) {
-        let mut interest = STREAM_INTEREST;
-        interest.set(DATA, !self.inner.muted);
         let owner = Owner::Stream(self.id, Side::Host);
-        self.env.rewatch(&*self.inner.socket, owner, interest);
+        self.env
+            .rewatch(&*self.inner.socket, owner, STREAM_INTEREST);
     }
 }
 
@@ -384,13 +352,6 @@ impl HostSocket for Peer<'_> {
         }
         self.inner.paid = self.inner.paid.saturating_sub(count as u32);
         Ok(())
-    }
-
-    fn peekable(&mut self) -> usize {
-        match self.inner.cursor {
-            Cursor::At(_) => self.inner.socket.unread().unwrap_or(0),
-            Cursor::Unset | Cursor::Unsupported => 0,
-        }
     }
 
     fn shutdown(&mut self) -> io::Result<()> {

@@ -9,7 +9,7 @@ use passt_tap::Link;
 
 use super::{Role, Worker};
 use crate::api::Event;
-use crate::io::pacing::{HELD_NAP, NAP, Pace, Wait};
+use crate::io::pacing::{NAP, Pace, Wait};
 use crate::io::{Class, GuestSockets, Kernel, Network, Source};
 
 /// This close to the caller's deadline, there are neither naps nor polls.
@@ -110,18 +110,14 @@ impl Driver {
         worker: &mut Worker<impl Role>,
         deadline: Option<Instant>,
     ) -> Pause {
-        let is_near = |now| deadline.is_some_and(|deadline| deadline <= now + NO_PACING);
-        if worker.env.interactive().download_pause().has_held()
-            && !self.has_work()
-            && !is_near(worker.now())
-        {
-            return Pause::Nap(HELD_NAP);
+        if worker.env.interactive().download_pause().has_held() && !self.has_work() {
+            return Pause::Yield;
         }
         if self.has_work() || worker.has_work() {
             return Pause::NONE;
         }
         let now = Instant::now();
-        let wait = match is_near(now) {
+        let wait = match deadline.is_some_and(|deadline| deadline <= now + NO_PACING) {
             true => Wait::Sleep,
             false => self.pace.on_idle(now, worker.env.traffic()),
         };

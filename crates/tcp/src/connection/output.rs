@@ -98,7 +98,7 @@ impl Connection {
         wire: &mut GuestSink<'_>,
         host: &mut HostSide<'_, impl HostSocket>,
     ) -> Result<Progress, Stop> {
-        self.tx.discard_in_batches(host)?;
+        self.tx.discard(host.socket)?;
         let mss = self.guest_mss.into();
         if !self.rx.is_complete() && self.rx.window.reopen(self.rx.next, mss, host) {
             self.rx.ack_now();

@@ -117,10 +117,6 @@ impl HostSocket for FakeSocket {
         Ok(())
     }
 
-    fn peekable(&mut self) -> usize {
-        self.reach.map_or(self.incoming.len(), |_| 0)
-    }
-
     fn unacknowledged(&mut self) -> usize {
         self.queued.len()
     }

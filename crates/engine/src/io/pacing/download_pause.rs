@@ -3,8 +3,8 @@
 //! Each burst wakes the programs at both ends of its transfer. A program that a message wakes
 //! just then may queue behind them for a millisecond, which is many times its round trip.
 //!
-//! Gain: beside a download, the slowest requests take 0.56 of the time, and the median 0.84.
-//! Cost: that download is a fifth slower, and at worst a third.
+//! Gain: beside a download, the slowest requests take 0.4 of the time, and the median 0.7.
+//! Cost: that download loses at most a third of its time, during which we poll.
 
 use std::time::{Duration, Instant};
 
@@ -16,9 +16,6 @@ const READING: Duration = Duration::from_micros(100);
 const NEAR: Duration = Duration::from_millis(2);
 /// After a hold, bulk runs at least this many times as long.
 const BULK_SHARE: u32 = 2;
-/// The nap while a download is held: only an idle processor takes over a program that is queued
-/// on a busy one. The kernel adds its timer slack, by default 50 µs.
-pub(crate) const HELD_NAP: Duration = Duration::from_micros(1);
 
 #[derive(Debug, Default)]
 pub(crate) struct DownloadPause {

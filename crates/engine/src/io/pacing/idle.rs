@@ -24,12 +24,12 @@ pub(crate) enum Wait {
     Sleep,
     /// Not at all: small messages go back and forth, and waking up would be most of their latency.
     ///
-    /// Gain: 2.6 times the round trips, and 1.75 times the new connections.
+    /// Gain: 3 times the round trips, and 1.7 times the new connections.
     /// Cost: a processor that nobody else wants is busy while the exchange lasts.
     Poll,
     /// Briefly, deaf to events: a flood of datagrams then comes in batches, and wakes nobody.
     ///
-    /// Gain: 1.5 times the rate of UDP down, and 1.2 times up. TCP batches by itself, and gains
+    /// Gain: 1.6 times the rate of UDP down, and 1.2 times up. TCP batches by itself, and gains
     /// nothing. Cost: other traffic waits for the end of one nap, and then suspends them.
     Nap,
 }

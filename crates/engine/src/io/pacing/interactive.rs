@@ -47,7 +47,7 @@ impl Interactive {
 ///
 /// A message waits for the burst before it, and then for the program that reads that burst.
 ///
-/// Gain: a request beside a download is an eighth faster. Cost: more calls for each byte, but
+/// Gain: a request beside a download takes 0.75 of the time. Cost: more calls for each byte, but
 /// only within `EXPECTED` of a message.
 pub(crate) struct ShortBursts<'a>(pub(crate) &'a mut dyn Sink);
 

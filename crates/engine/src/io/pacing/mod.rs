@@ -7,6 +7,5 @@ mod download_pause;
 mod idle;
 mod interactive;
 
-pub(crate) use self::download_pause::HELD_NAP;
 pub(crate) use self::idle::{NAP, Pace, Traffic, Wait};
 pub(crate) use self::interactive::{Interactive, LARGE, SMALL, ShortBursts};

@@ -122,13 +122,6 @@ impl HostSocket for Filtered<'_> {
         self.peer.discard(count)
     }
 
-    fn peekable(&mut self) -> usize {
-        match self.has_own_data() {
-            true => 0,
-            false => self.peer.peekable(),
-        }
-    }
-
     fn shutdown(&mut self) -> io::Result<()> {
         match &mut self.filter {
             Some(filter) => (filter.guest_end, filter.has_changed) = (StreamEnd::Held, true),
