@@ -341,3 +341,22 @@ fn small_writes_are_not_held_back() {
         }
     });
 }
+
+#[test]
+#[ignore = "needs root, for a lab"]
+fn a_downloads_socket_gets_a_buffer_that_can_grow() {
+    lab(|| {
+        // What the kernel would add by itself is left out.
+        HOST.sysctl("net.ipv4.tcp_moderate_rcvbuf", "0");
+        let guest = Guest::start(Link::Tap, "");
+        let ends = guest.pair(REMOTE, (FAR4, 7000));
+        let buffer = || {
+            let socket = HOST.sh("ss -Htmn dport 7000 | grep -o 'rb[0-9]*'");
+            socket.trim()[2..].parse::<usize>().unwrap()
+        };
+        chat(&ends);
+        assert!(buffer() < 512 << 10);
+        Transfer::start(&ends.1, &ends.0, 100_000).finish();
+        eventually("the buffer has grown", || buffer() >= 512 << 10);
+    });
+}

@@ -123,6 +123,15 @@ impl HostSocket for KernelSocket {
         self.socket.discard(count)
     }
 
+    fn grow_receive_buffer(&mut self, len: usize) {
+        // `SO_RCVBUF` would fix the size. A failure only costs speed.
+        for mark in [len as i32, 1] {
+            let _ = self
+                .socket
+                .set_option(libc::SOL_SOCKET, libc::SO_RCVLOWAT, mark);
+        }
+    }
+
     fn shutdown(&mut self) -> io::Result<()> {
         self.socket.shutdown()
     }

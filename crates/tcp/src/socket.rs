@@ -27,6 +27,12 @@ pub trait HostSocket {
     /// Drops the first `count` received bytes, all of which have been peeked.
     fn discard(&mut self, count: usize) -> io::Result<()>;
 
+    /// Lets the peer send at least `len` bytes ahead, if the system's limits allow that. It is
+    /// called once, when a download gets going, and must not stop the buffer from growing further.
+    fn grow_receive_buffer(&mut self, len: usize) {
+        let _ = len;
+    }
+
     /// Ends the stream to the peer.
     fn shutdown(&mut self) -> io::Result<()>;
 

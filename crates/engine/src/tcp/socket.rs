@@ -354,6 +354,16 @@ impl HostSocket for Peer<'_> {
         Ok(())
     }
 
+    fn grow_receive_buffer(&mut self, len: usize) {
+        // `SO_RCVBUF` would fix the size. A failure only costs speed.
+        for mark in [len as i32, 1] {
+            let _ = self
+                .inner
+                .socket
+                .set_option(libc::SOL_SOCKET, libc::SO_RCVLOWAT, mark);
+        }
+    }
+
     fn shutdown(&mut self) -> io::Result<()> {
         self.inner.shut_down()
     }

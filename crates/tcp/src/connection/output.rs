@@ -11,6 +11,13 @@ use crate::sender::Stop;
 use crate::window::UNSCALED;
 use crate::{GuestSink, HostSide, HostSocket, Progress, Reset};
 
+/// So many bytes to the guest make a download.
+const DOWNLOAD: u64 = 64 << 10;
+/// Linux sizes a receive buffer by what was read in a round trip, less what is unread. It does that
+/// at a peek too, when a small window's one burst is all unread, and so may never enlarge it.
+/// From this size on it does.
+const DOWNLOAD_WINDOW: usize = 512 << 10;
+
 impl Connection {
     /// Sends what is due, up to one burst of data.
     pub fn transmit(
@@ -103,7 +110,12 @@ impl Connection {
         if !self.rx.is_complete() && self.rx.window.reopen(self.rx.next, mss, host) {
             self.rx.ack_now();
         }
-        let sent_data = self.send_due(wire, host)?;
+        let before = self.bytes_to_guest();
+        let sent_data = self.send_due(wire, host);
+        if before < DOWNLOAD && self.bytes_to_guest() >= DOWNLOAD {
+            host.socket.grow_receive_buffer(DOWNLOAD_WINDOW);
+        }
+        let sent_data = sent_data?;
         Ok(if sent_data && self.tx.has_work() {
             Progress::More
         } else {

@@ -122,6 +122,10 @@ impl HostSocket for Filtered<'_> {
         self.peer.discard(count)
     }
 
+    fn grow_receive_buffer(&mut self, len: usize) {
+        self.peer.grow_receive_buffer(len);
+    }
+
     fn shutdown(&mut self) -> io::Result<()> {
         match &mut self.filter {
             Some(filter) => (filter.guest_end, filter.has_changed) = (StreamEnd::Held, true),
