@@ -12,7 +12,7 @@ use crate::run::workspace;
 const START: &str = "<!-- Written by `cargo xtask bench --write`, down to the next comment. -->";
 const END: &str = "<!-- End of the table. -->";
 
-/// Replaces the table and the chart with  `results`.
+/// Replaces the table and the chart with `results`.
 pub(super) fn write(results: &[(Row, Figures)], conditions: &str) -> Result<()> {
     let [page_path, chart_path] =
         ["md", "svg"].map(|kind| workspace().join("docs/performance").with_extension(kind));
