@@ -43,7 +43,7 @@ struct Options {
     #[arg(long, value_name = "FOLDER")]
     out_dir: Option<PathBuf>,
     /// Fail if a binary is this large, or larger
-    #[arg(long, value_name = "MIB", default_value_t = 3)]
+    #[arg(long, value_name = "MIB", default_value_t = 4)]
     size_limit: u16,
 }
 

@@ -179,10 +179,10 @@ fn assert_documented(program: &str, prefix: &str, zsh_folder: &str) {
 }
 
 #[test]
-fn a_binary_of_three_mebibytes_is_refused() {
+fn a_binary_of_four_mebibytes_is_refused() {
     let folder = Shell::new().unwrap().create_temp_dir().unwrap();
     for program in PROGRAMS {
-        let size = (3 << 20) - u64::from(program != "pesto");
+        let size = (4 << 20) - u64::from(program != "pesto");
         File::create(folder.path().join(program))
             .unwrap()
             .set_len(size)
@@ -194,6 +194,6 @@ fn a_binary_of_three_mebibytes_is_refused() {
     assert!(!output.status.success() && !folder.path().join("out").exists());
     assert_contains(
         &String::from_utf8_lossy(&output.stderr),
-        &["pesto has 3145728 bytes"],
+        &["pesto has 4194304 bytes"],
     );
 }
