@@ -83,19 +83,25 @@ pub(crate) fn plan(description: &Description, files: &OwnFiles) -> Result<Option
 
 /// What is allowed is opened whole, so a `deny` that would take a part of it back is refused.
 fn check_denied_sockets(policy: &Policy) -> Result {
+    if policy.allowed_sockets().next().is_none() {
+        return Ok(());
+    }
     let real = |path: &Path| fs::canonicalize(path).unwrap_or_else(|_| path.into());
+    let rules: Vec<_> = policy
+        .rules()
+        .filter_map(|rule| {
+            let path = rule.pattern.unix_socket()?;
+            Some((rule.action, path.to_owned(), real(path)))
+        })
+        .collect();
     for allowed in policy.allowed_sockets() {
         let (open, mut is_earlier) = (real(allowed), true);
-        for rule in policy.rules() {
-            let Some(path) = rule.pattern.unix_socket() else {
-                continue;
-            };
+        for (action, path, closed) in &rules {
             is_earlier &= path != allowed;
-            let closed = real(path);
-            let is_part = closed.starts_with(&open) && closed != open;
+            let is_part = closed.starts_with(&open) && *closed != open;
+            let overlaps = is_part || (is_earlier && open.starts_with(closed));
             ensure(
-                rule.action == Action::Allow
-                    || !(is_part || (is_earlier && open.starts_with(&closed))),
+                *action == Action::Allow || !overlaps,
                 format_args!(
                     "cannot both deny {path:?} and allow {allowed:?}: Unix sockets are closed \
                      already, so allow just those that the command needs"

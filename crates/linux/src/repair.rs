@@ -214,7 +214,7 @@ impl Socket {
         self.restore_options(image)?;
 
         if !image.unread.is_empty() {
-            self.grow_receive_buffer(image.unread.len())?;
+            self.grow_receive_buffer(2 * image.unread.len())?;
             self.fill_queue(&image.unread)?;
         }
         self.set_option_to(IPPROTO_TCP, libc::TCP_REPAIR_WINDOW, &image.window)?;
@@ -245,15 +245,6 @@ impl Socket {
         image.timestamp.map_or(Ok(()), |now| {
             self.set_option_to(IPPROTO_TCP, libc::TCP_TIMESTAMP, &now)
         })
-    }
-
-    /// A low-water mark grows the buffer as far as `tcp_rmem` allows, where `SO_RCVBUF`
-    /// would stop at the much smaller `rmem_max`.
-    fn grow_receive_buffer(&self, len: usize) -> io::Result<()> {
-        let marks = [2 * len as c_int, 1];
-        marks
-            .iter()
-            .try_for_each(|mark| self.set_option_to(SOL_SOCKET, libc::SO_RCVLOWAT, mark))
     }
 
     fn grow_send_buffer(&self, len: usize) -> io::Result<()> {

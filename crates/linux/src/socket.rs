@@ -141,6 +141,14 @@ impl Socket {
         self.set_option_to(level, name, &value)
     }
 
+    /// Makes room for `len` received bytes, as far as `tcp_rmem` allows. A low-water mark does
+    /// that, where `SO_RCVBUF` would fix the size, and stop at the much smaller `rmem_max`.
+    pub fn grow_receive_buffer(&self, len: usize) -> io::Result<()> {
+        [len as c_int, 1]
+            .into_iter()
+            .try_for_each(|mark| self.set_option(libc::SOL_SOCKET, libc::SO_RCVLOWAT, mark))
+    }
+
     /// `setsockopt`, for options whose value holds no pointer.
     pub(crate) fn set_option_to<T>(&self, level: c_int, name: c_int, value: &T) -> io::Result<()>
     where

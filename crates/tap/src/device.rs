@@ -87,7 +87,6 @@ impl TapLink {
             tap,
             offloads,
             buffer: vec![0; BUFFER].into(),
-
             announced: false,
             big_tcp,
             queues: Vec::new(),
@@ -180,7 +179,6 @@ impl Link for TapLink {
                 break;
             };
             let (read, rest) = free.split_at_mut(len.min(free.len()));
-
             if let Ok((header, frame)) = VirtioNetHeader::read_from_prefix(read) {
                 // A batch holds more than `MAX_READS` frames.
                 let _ = batch.push(header.offload(), [frame.into()]);

@@ -143,7 +143,6 @@ impl Funnel {
             if connection.deadline().is_some_and(|due| due <= now) {
                 connection.on_timer(&mut self.pool, now);
             }
-
             let wire = &mut GuestSink::new(&mut self.vm, &flow.addressing);
             let host = &mut HostSide::new(&mut flow.socket, &mut self.pool, now);
             let again = match connection.transmit(wire, host) {

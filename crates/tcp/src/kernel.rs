@@ -124,12 +124,8 @@ impl HostSocket for KernelSocket {
     }
 
     fn grow_receive_buffer(&mut self, len: usize) {
-        // `SO_RCVBUF` would fix the size. A failure only costs speed.
-        for mark in [len as i32, 1] {
-            let _ = self
-                .socket
-                .set_option(libc::SOL_SOCKET, libc::SO_RCVLOWAT, mark);
-        }
+        // A failure only costs speed.
+        let _ = self.socket.grow_receive_buffer(len);
     }
 
     fn shutdown(&mut self) -> io::Result<()> {

@@ -58,13 +58,13 @@ pub(super) fn check_order(
         }
     };
     match conflict {
-    Some((allow, own)) => Err(format!(
-        "Podman puts \"{allow}\", from pasta_options in {file:?}, before this container's {own}, \
-         and the first rule that matches decides: move it from that file to the containers that need it"
-    )
-    .into()),
-    None => Ok(()),
-}
+        Some((allow, own)) => Err(format!(
+            "Podman puts \"{allow}\", from pasta_options in {file:?}, before this container's {own}, \
+             and the first rule that matches decides: move it from that file to the containers that need it"
+        )
+        .into()),
+        None => Ok(()),
+    }
 }
 
 /// Where the last file's `pasta_options` end in `args`, and that file.

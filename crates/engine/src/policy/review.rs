@@ -30,7 +30,6 @@ pub(crate) enum Sent {
 
 impl Gatekeeper {
     /// Judges the destination that the flow really has, and then the name in its stream.
-    ///
     pub(crate) fn review(&mut self, grant: &mut Grant, sent: Sent, env: &mut Env) -> Review {
         // An undecided flow meets the new rules with its verdict.
         if grant.is_undecided() {

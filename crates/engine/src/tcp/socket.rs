@@ -221,13 +221,6 @@ impl Peer<'_> {
             rest,
         })
     }
-
-    /// This also reports what is so now.
-    fn watch_anew(&mut self) {
-        let owner = Owner::Stream(self.id, Side::Host);
-        self.env
-            .rewatch(&*self.inner.socket, owner, STREAM_INTEREST);
-    }
 }
 
 /// Under a rate limit or a quota.
@@ -334,7 +327,9 @@ impl HostSocket for Peer<'_> {
     fn await_room(&mut self) {
         // Polling a full socket is what makes it report room.
         if !self.env.limits().wait(self.id, Side::Guest) {
-            self.watch_anew();
+            let owner = Owner::Stream(self.id, Side::Host);
+            self.env
+                .rewatch(&*self.inner.socket, owner, STREAM_INTEREST);
         }
     }
 

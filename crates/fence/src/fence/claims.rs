@@ -29,10 +29,7 @@ impl Fence {
                 let inspector = Inspector::new(flow.mode, flow.real.port);
                 match flow.mode {
                     Mode::Record if flow.audits_names => inspector.reading_every_request(),
-                    // As a proxy, a server that is allowed by address could lead round the list.
-                    Mode::BlockList if self.policy.has_names() && self.policy.is_allow_list() => {
-                        inspector.refusing_ambiguity()
-                    }
+                    Mode::BlockList if self.lists_names() => inspector.refusing_ambiguity(),
                     _ => inspector,
                 }
             }),

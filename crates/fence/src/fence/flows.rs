@@ -353,9 +353,15 @@ impl Fence {
         }
     }
 
-    /// For a server that is allowed whatever its name. As a proxy, it could still lead round a list of names.
+    /// Whether the rules are an allow-list of names. As a proxy, a server that is allowed by
+    /// address could lead round it.
+    pub(super) fn lists_names(&self) -> bool {
+        self.policy.has_names() && self.policy.is_allow_list()
+    }
+
+    /// For a server that is allowed whatever its name.
     fn least_mode(&self) -> Mode {
-        match self.shows_all_names || (self.policy.has_names() && self.policy.is_allow_list()) {
+        match self.shows_all_names || self.lists_names() {
             true => Mode::BlockList,
             false => Mode::Record,
         }

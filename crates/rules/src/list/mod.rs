@@ -221,19 +221,18 @@ impl RuleList {
 
     /// Whether a rule is for `name` itself or a wildcard that covers it, on any port.
     pub(crate) fn mentions(&self, name: &str) -> bool {
-        let mut is_mentioned = false;
-        self.targets.visit_candidates([], Some(name), |id| {
-            is_mentioned |= self.targets.get(id).contains_name(name);
-        });
-        is_mentioned
+        self.has_target_for(name, |_| true)
     }
 
     /// Whether one of those rules [needs no address](Terms::needs_no_address).
     pub(crate) fn leads_elsewhere(&self, name: &str) -> bool {
+        self.has_target_for(name, |places| places.leads_elsewhere)
+    }
+
+    fn has_target_for(&self, name: &str, counts: impl Fn(Places) -> bool) -> bool {
         let mut is_found = false;
         self.targets.visit_candidates([], Some(name), |id| {
-            is_found |=
-                self.places[id.index()].leads_elsewhere && self.targets.get(id).contains_name(name);
+            is_found |= counts(self.places[id.index()]) && self.targets.get(id).contains_name(name);
         });
         is_found
     }

@@ -52,7 +52,6 @@ pub(crate) struct Pace {
     traffic: Traffic,
     /// When the present pause began.
     idle_since: Option<Instant>,
-    napped: bool,
 }
 
 impl Pace {
@@ -64,14 +63,17 @@ impl Pace {
             Some(_) => self.flood = None,
         }
         let since = *self.idle_since.get_or_insert(now);
-        self.napped = self.flood.is_some_and(|(_, pauses)| pauses >= FLOOD);
-        if self.napped {
+        if self.naps() {
             Wait::Nap
         } else if self.exchanges >= EXCHANGE && now < since + SHORT {
             Wait::Poll
         } else {
             Wait::Sleep
         }
+    }
+
+    fn naps(&self) -> bool {
+        self.flood.is_some_and(|(_, pauses)| pauses >= FLOOD)
     }
 
     fn classify(&mut self, traffic: Traffic) {
@@ -98,7 +100,7 @@ impl Pace {
     /// An event has come.
     pub(crate) fn on_event(&mut self, now: Instant) {
         let pause = self.idle_since.take().map(|since| now - since);
-        if !self.napped && pause.is_some_and(|pause| pause >= SHORT) {
+        if !self.naps() && pause.is_some_and(|pause| pause >= SHORT) {
             self.exchanges = self.exchanges.saturating_sub(EXCHANGE);
             self.flood = None;
         }

@@ -20,7 +20,6 @@ const SHORT_BURST: usize = 3 * MAX_FRAME;
 #[derive(Debug, Default)]
 pub(crate) struct Interactive {
     last_message: Option<Instant>,
-
     pause: DownloadPause,
 }
 

@@ -242,7 +242,6 @@ impl Relay {
             Progress::Idle if self.filter.as_deref_mut().is_some_and(Filter::take_change) => {
                 Next::Turn
             }
-
             Progress::Idle => Next::Event,
         }
     }
